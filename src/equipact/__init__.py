@@ -1,0 +1,41 @@
+"""State a symmetry contract once; audit, check, build and train against it.
+
+Names resolve on first use, so that `import equipact` does not import torch.
+"""
+
+import importlib
+from typing import Any
+
+_SUBMODULES = ("dynamics", "models", "nn", "testing")
+_NAMES = {
+    "errors": ("EquipactError", "ContractError", "InputError", "ModelError"),
+    "groups": (
+        *("Element", "Group", "generated"),
+        *("SO", "O", "T", "SE", "E", "C", "D", "S", "Shift", "Scale"),
+    ),
+    "laws": (
+        *("Law", "scalar", "pseudoscalar", "point", "vector", "pseudovector", "tensor", "voigt"),
+        *("cell", "irreps", "irrep", "regular", "quotient", "index", "batch", "image", "labels"),
+        *("fixed", "ignore", "custom"),
+    ),
+    "contracts": ("Contract", "presets"),
+    "auditor": ("audit", "discover", "replay", "Report", "Tolerance"),
+    "symmetrize": ("GroupAverage", "FrameAverage"),
+    "train": ("load",),
+    "datacheck": ("check_data",),
+}
+_HOME = {name: module for module, names in _NAMES.items() for name in names}
+
+__all__ = [*_SUBMODULES, *_HOME]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"{__name__}.{name}")
+    if name in _HOME:
+        return getattr(importlib.import_module(f"{__name__}.{_HOME[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

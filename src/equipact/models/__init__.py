@@ -1,0 +1,1 @@
+"""Complete networks. Each takes plain tensors and states its `.contract`."""

@@ -1,0 +1,1 @@
+"""Layers. Each takes plain tensors and states its `.contract`."""
