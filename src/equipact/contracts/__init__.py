@@ -1,0 +1,5 @@
+"""Contracts, and the nested values that they describe."""
+
+from equipact.contracts.contract import Contract
+
+__all__ = ["Contract"]

@@ -1,0 +1,103 @@
+"""Taking nested values apart and putting them back, other libraries' containers included.
+
+Foreign types are recognised by name, so their libraries are never imported here.
+"""
+
+import copy
+import dataclasses
+from collections.abc import Mapping, MutableMapping
+from types import SimpleNamespace
+from typing import Any, TypeAlias
+
+import numpy as np
+from torch import Tensor
+
+Path: TypeAlias = tuple[Any, ...]
+
+
+def is_from(value: object, package: str, name: str) -> bool:
+    """Whether the value is an instance of `package`'s class of that name."""
+    return any(
+        kind.__name__ == name and kind.__module__.partition(".")[0] == package
+        for kind in type(value).__mro__
+    )
+
+
+def is_atoms(value: object) -> bool:
+    return is_from(value, "ase", "Atoms")
+
+
+def is_graph(value: object) -> bool:
+    return is_from(value, "torch_geometric", "BaseData")
+
+
+def is_field(value: object) -> bool:
+    """e2cnn's and escnn's wrapper around a tensor."""
+    return any(is_from(value, package, "GeometricTensor") for package in ("e2cnn", "escnn"))
+
+
+def children(value: Any) -> dict[Any, Any] | None:
+    """The parts of a container by key or place; None for a leaf."""
+    if isinstance(value, Tensor | np.ndarray):
+        return None
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, tuple | list):
+        return dict(enumerate(value))
+    if is_atoms(value):
+        return {**value.arrays, **({"cell": value.cell.array} if value.cell.rank else {})}
+    if is_graph(value):
+        return dict(value.to_dict())
+    if is_field(value):
+        return {"tensor": value.tensor}
+    if isinstance(value, SimpleNamespace):
+        return dict(vars(value))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return None
+
+
+def rebuild(value: Any, parts: dict[Any, Any]) -> Any:
+    """A container like `value` that holds `parts`."""
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return type(value)(*parts.values())
+    if isinstance(value, tuple | list):
+        return type(value)(list(parts.values()))
+    if is_atoms(value):
+        return _rebuild_atoms(value, parts)
+    if is_field(value):
+        return type(value)(parts["tensor"], value.type)
+    if isinstance(value, Mapping) and not isinstance(value, MutableMapping):
+        return parts
+    twin = copy.copy(value)
+    for key, part in parts.items():
+        if is_from(value, "torch_geometric", "HeteroData") and isinstance(part, dict):
+            (twin if key == "_global_store" else twin[key]).update(part)
+        elif isinstance(value, Mapping) or is_graph(value):
+            twin[key] = part
+        else:
+            object.__setattr__(twin, key, part)
+    return twin
+
+
+def _rebuild_atoms(atoms: Any, parts: dict[str, Any]) -> Any:
+    twin = atoms.copy()
+    twin.set_constraint()  # constraints name atoms and directions, and are no part of the model
+    twin.arrays = {key: part for key, part in parts.items() if key != "cell"}
+    twin.cell = parts.get("cell", atoms.cell)
+    twin.calc = atoms.calc
+    return twin
+
+
+def replace_leaves(value: Any, leaves: Mapping[Path, Any], path: Path = ()) -> Any:
+    """A copy of the nesting, with the leaves at the given paths replaced."""
+    if path in leaves:
+        return leaves[path]
+    if (parts := children(value)) is None:
+        return value
+    return rebuild(value, {k: replace_leaves(v, leaves, (*path, k)) for k, v in parts.items()})
+
+
+def path_text(root: str, path: Path) -> str:
+    """A place as the user would index it: `inputs["pos"]`."""
+    return root + "".join(f'["{key}"]' if isinstance(key, str) else f"[{key}]" for key in path)

@@ -1,0 +1,192 @@
+"""The contract: a group, and a law for each input and output."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import tomllib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import tomli_w
+
+from equipact.contracts.containers import path_text, replace_leaves
+from equipact.contracts.leaves import Laws, Leaf, Side, as_text, flatten, pair, read_laws
+from equipact.errors import ContractError, suggest
+from equipact.groups import Element, Group, parse_group
+from equipact.laws import Law
+from equipact.laws.structure import Custom
+
+FORMAT = 1
+MAX_FILE_BYTES = 1_000_000
+MIRROR = "mirror"
+
+Distinction: TypeAlias = "str | Element | tuple[Any, Any]"
+_KEYS = ("format", "group", "inputs", "outputs", "distinguishes", "preprocessing")
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Contract:
+    """The claim `f(g·x) = g·f(x)` for every g in `group`.
+
+    `inputs` has the shape of an example (a dict is keyword arguments, a tuple is positional
+    ones), and `outputs` that of the return value. `distinguishes` lists what must change the
+    outputs: "mirror", elements, or pairs of examples. `preprocessing` states units and other
+    conventions in words, for the contract card.
+
+    >>> Contract("E(3) * S(atom)", {"pos": "point[atom]"}, ("scalar", "vector[atom]"))
+    Contract('E(3) * S(atom)', inputs={'pos': 'point[atom]'}, outputs=('scalar', 'vector[atom]'))
+    """
+
+    group: Group
+    inputs: Laws
+    outputs: Laws
+    distinguishes: tuple[Distinction, ...]
+    preprocessing: str
+
+    def __init__(
+        self,
+        group: str | Group,
+        inputs: Any,
+        outputs: Any,
+        distinguishes: Distinction | Sequence[Distinction] = (),
+        preprocessing: str = "",
+    ) -> None:
+        object.__setattr__(self, "group", parse_group(group))
+        object.__setattr__(self, "inputs", read_laws(inputs, "inputs"))
+        object.__setattr__(self, "outputs", read_laws(outputs, "outputs"))
+        object.__setattr__(self, "distinguishes", _read_distinctions(distinguishes, self.group))
+        object.__setattr__(self, "preprocessing", str(preprocessing))
+        for place, law in self.laws().items():
+            try:
+                law.check_group(self.group)
+            except ContractError as error:
+                raise ContractError(f"{place}: {law} under {self.group}: {error}") from None
+
+    def laws(self) -> dict[str, Law]:
+        """Every law by its place, such as `inputs["pos"]`."""
+        sides = (("inputs", self.inputs), ("outputs", self.outputs))
+        return {path_text(s, path): law for s, laws in sides for path, law in flatten(laws).items()}
+
+    def leaves(self, side: Side, values: Any) -> list[Leaf]:
+        """The arrays in nested inputs or outputs, each with its law, after checking shapes."""
+        leaves = list(pair(getattr(self, side), values, side))
+        for leaf in leaves:
+            leaf.check(self.group)
+        return leaves
+
+    def act_on_inputs(self, g: Element, inputs: Any) -> Any:
+        """Return g·inputs, with the same nesting."""
+        return self._act(g, "inputs", inputs)
+
+    def act_on_outputs(self, g: Element, outputs: Any) -> Any:
+        """Return g·outputs, with the same nesting."""
+        return self._act(g, "outputs", outputs)
+
+    def bind(
+        self, model: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> Any:
+        """Arrange a call's arguments in the shape of `inputs`."""
+        if not isinstance(self.inputs, dict):
+            if kwargs:
+                raise ContractError(f"The contract's inputs are positional; got {list(kwargs)}.")
+            return args[0] if isinstance(self.inputs, Law) and len(args) == 1 else args
+        try:
+            parameters = inspect.signature(getattr(model, "forward", model)).parameters.values()
+        except ValueError:  # compiled code has no signature
+            parameters = {}.values()  # type: ignore[assignment]
+        names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+        if len(names) < len(args):
+            names = list(self.inputs)
+        if len(names) < len(args):
+            raise ContractError(f"Got {len(args)} arguments for the inputs {names}.")
+        return {**dict(zip(names, args, strict=False)), **kwargs}
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data for JSON or TOML."""
+        for place, law in self.laws().items():
+            if isinstance(law.bare, Custom):
+                raise ContractError(f"{place}: a custom law is code, and cannot be stored.")
+        if any(isinstance(item, tuple) for item in self.distinguishes):
+            raise ContractError("distinguishes: pairs of examples are data, and cannot be stored.")
+        optional = {
+            "distinguishes": [
+                item.to_dict() if isinstance(item, Element) else item for item in self.distinguishes
+            ],
+            "preprocessing": self.preprocessing,
+        }
+        return {
+            "format": FORMAT,
+            "group": str(self.group),
+            "inputs": as_text(self.inputs),
+            "outputs": as_text(self.outputs),
+            **{key: value for key, value in optional.items() if value},
+        }
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Contract:
+        fields = {key.casefold(): value for key, value in data.items()}
+        for key in fields.keys() - _KEYS:
+            raise ContractError(f"Unknown key {key!r}. {suggest(key, _KEYS)}")
+        if (version := fields.pop("format", FORMAT)) != FORMAT:
+            raise ContractError(f"Contract format {version!r} is unknown. Upgrade Equipact.")
+        for key in ("group", "inputs", "outputs"):
+            if key not in fields:
+                raise ContractError(f"The key {key!r} is missing. Put it above the first [table].")
+        return cls(**fields)
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self.to_dict())
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the contract as TOML."""
+        Path(path).write_text(self.to_toml(), encoding="utf-8")
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Contract:
+        """Read a contract from a TOML file."""
+        file = Path(path)
+        if not file.is_file():
+            raise ContractError(f"There is no contract file {file}. Check the path.")
+        if file.stat().st_size > MAX_FILE_BYTES:
+            raise ContractError(f"{file}: a contract file is limited to {MAX_FILE_BYTES:,} bytes.")
+        try:
+            return cls.from_dict(tomllib.loads(file.read_text(encoding="utf-8-sig")))
+        except ContractError as error:
+            raise ContractError(f"{file}: {error}") from None
+        except (ValueError, RecursionError) as error:
+            raise ContractError(
+                f"{file} is not valid TOML in UTF-8: {error}.\n"
+                'Groups and laws go in straight quotes, as in group = "E(3)".'
+            ) from None
+
+    def __repr__(self) -> str:
+        laws = f"inputs={as_text(self.inputs)!r}, outputs={as_text(self.outputs)!r}"
+        more = f", distinguishes={list(self.distinguishes)!r}" if self.distinguishes else ""
+        return f"Contract({str(self.group)!r}, {laws}{more})"
+
+    def _act(self, g: Element, side: Side, values: Any) -> Any:
+        g = replace(g, group=self.group)
+        leaves = self.leaves(side, values)
+        return replace_leaves(values, {leaf.path: leaf.moved(g) for leaf in leaves})
+
+
+def _read_distinctions(items: Any, group: Group) -> tuple[Distinction, ...]:
+    found: list[Distinction] = []
+    for item in items if isinstance(items, list | tuple) else [items]:
+        if isinstance(item, str) and item.casefold() == MIRROR:
+            found.append(MIRROR)
+        elif isinstance(item, Element):
+            found.append(item)
+        elif isinstance(item, Mapping):
+            found.append(Element.from_dict(item, group))
+        elif isinstance(item, list | tuple) and len(item) == 2:
+            found.append(tuple(item))
+        else:
+            raise ContractError(
+                'distinguishes takes "mirror", elements, or a list of pairs of examples such as '
+                f"[(left, right)]; got {str(item)[:60]!r}."
+            )
+    return tuple(found)

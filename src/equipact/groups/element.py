@@ -1,0 +1,160 @@
+"""One transformation, whatever group it came from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from equipact.errors import ContractError
+from equipact.groups.wording import describe_matrix, describe_permutation, describe_vector
+
+if TYPE_CHECKING:
+    from equipact.groups.base import Group
+
+Array: TypeAlias = NDArray[Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Element:
+    """The map `x -> scale * matrix @ x + translation`, with permutations and a pixel shift.
+
+    `permutations[axis]` reorders that axis as `new[i] = old[order[i]]`. `shift` is (right, down)
+    in pixels of an image whose (width, height) is `canvas`; it acts after the matrix.
+
+    >>> quarter_turn = Element(matrix=[[0, -1], [1, 0]])
+    >>> (quarter_turn @ quarter_turn).describe()
+    'rotation by 180°'
+    """
+
+    matrix: Array | None = None
+    translation: Array | None = None
+    scale: float = 1.0
+    permutations: Mapping[str, Array] = field(default_factory=dict)
+    shift: tuple[int, int] = (0, 0)
+    canvas: tuple[int, int] | None = None
+    group: Group | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("matrix", "translation"):
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, np.asarray(value, dtype=np.float64))
+        orders = {axis: np.asarray(order) for axis, order in self.permutations.items()}
+        object.__setattr__(self, "permutations", orders)
+        if self.matrix is not None and self.matrix.shape != (len(self.matrix),) * 2:
+            raise ContractError(f"An element needs a square matrix, got {self.matrix.shape}.")
+
+    @property
+    def dim(self) -> int | None:
+        for part in (self.matrix, self.translation):
+            if part is not None:
+                return len(part)
+        return self.group.dim if self.group else None
+
+    @property
+    def det(self) -> int:
+        """+1, or -1 for an element that reverses handedness."""
+        return -1 if self.matrix is not None and np.linalg.det(self.matrix) < 0 else 1
+
+    @property
+    def on_grid(self) -> bool:
+        """Whether the matrix only swaps and flips axes, so that pixels land on pixels."""
+        if self.matrix is None:
+            return True
+        whole = np.round(self.matrix)
+        return bool(np.abs(self.matrix - whole).max() < 1e-12 and np.abs(whole).sum() == len(whole))
+
+    @property
+    def moves_space(self) -> bool:
+        return self.matrix is not None or self.translation is not None or self.scale != 1
+
+    def __matmul__(self, first: Element) -> Element:
+        """`(g @ h)` applies h, then g."""
+        matrix, translation = self.matrix, self.translation
+        if first.matrix is not None:
+            matrix = first.matrix if matrix is None else matrix @ first.matrix
+        if first.translation is not None:
+            carried = self.scale * self._turn(first.translation)
+            translation = carried if translation is None else carried + translation
+        orders = dict(first.permutations)
+        for axis, order in self.permutations.items():
+            orders[axis] = orders[axis][order] if axis in orders else order
+        right, down = self._turn_pixels(first.shift)
+        return Element(
+            matrix,
+            translation,
+            self.scale * first.scale,
+            orders,
+            (self.shift[0] + right, self.shift[1] + down),
+            self.canvas or self._turn_canvas(first.canvas),
+            self.group or first.group,
+        )
+
+    def inverse(self) -> Element:
+        back = Element(None if self.matrix is None else np.linalg.inv(self.matrix))
+        return Element(
+            back.matrix,
+            None if self.translation is None else -back._turn(self.translation) / self.scale,
+            1 / self.scale,
+            {axis: np.argsort(order) for axis, order in self.permutations.items()},
+            back._turn_pixels((-self.shift[0], -self.shift[1])),
+            back._turn_canvas(self.canvas),
+            self.group,
+        )
+
+    def describe(self) -> str:
+        """The element in words."""
+        parts = [describe_permutation(axis, order) for axis, order in self.permutations.items()]
+        if self.matrix is not None:
+            parts.append(describe_matrix(self.matrix))
+        if self.scale != 1:
+            parts.append(f"scaling by {self.scale:.4g}")
+        if self.translation is not None:
+            parts.append(f"translation by {describe_vector(self.translation)}")
+        if any(self.shift):
+            parts.append(f"shift by {self.shift[0]} px right and {self.shift[1]} px down")
+        return ", then ".join(part for part in parts if part) or "the identity"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data for JSON or TOML, without the parts that do nothing."""
+        parts = {
+            "matrix": None if self.matrix is None else self.matrix.tolist(),
+            "translation": None if self.translation is None else self.translation.tolist(),
+            "scale": None if self.scale == 1 else self.scale,
+            "permutations": {axis: order.tolist() for axis, order in self.permutations.items()},
+            "shift": list(self.shift) if any(self.shift) else None,
+            "canvas": self.canvas and list(self.canvas),
+        }
+        return {name: part for name, part in parts.items() if part}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any], group: Group | None = None) -> Element:
+        pairs = {name: tuple(data[name]) for name in ("shift", "canvas") if name in data}
+        try:
+            return cls(**{**data, **pairs}, group=group)
+        except (TypeError, ValueError) as error:
+            raise ContractError(
+                f"Cannot read an element ({error}). "
+                "Its keys are matrix, translation, scale, permutations, shift and canvas."
+            ) from None
+
+    def __repr__(self) -> str:
+        return f"<Element: {self.describe()}>"
+
+    def _turn(self, vector: Array) -> Array:
+        return vector if self.matrix is None else self.matrix @ vector
+
+    def _turn_pixels(self, pixels: tuple[int, int]) -> tuple[int, int]:
+        if not any(pixels):
+            return pixels
+        right, down = np.round(self._turn(np.array(pixels)))
+        return int(right), int(down)
+
+    def _turn_canvas(self, canvas: tuple[int, int] | None) -> tuple[int, int] | None:
+        if canvas is None or not self.on_grid:
+            return canvas
+        width, height = self._turn_pixels(canvas)
+        return abs(width), abs(height)

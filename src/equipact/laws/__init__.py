@@ -1,0 +1,50 @@
+"""Laws: how a value changes under a group."""
+
+from equipact.laws.base import Axes, Law
+from equipact.laws.cartesian import (
+    cell,
+    point,
+    pseudoscalar,
+    pseudovector,
+    scalar,
+    tensor,
+    vector,
+    voigt,
+)
+from equipact.laws.finite import irrep, labels, quotient, regular
+from equipact.laws.images import Image, image
+from equipact.laws.rep import Rep, Sum, direct_sum
+from equipact.laws.spherical import Wigner, irreps
+from equipact.laws.structure import batch, custom, fixed, ignore, index
+from equipact.laws.text import parse_law, parse_rep
+
+__all__ = [
+    "Axes",
+    "Image",
+    "Law",
+    "Rep",
+    "Sum",
+    "Wigner",
+    "batch",
+    "cell",
+    "custom",
+    "direct_sum",
+    "fixed",
+    "ignore",
+    "image",
+    "index",
+    "irrep",
+    "irreps",
+    "labels",
+    "parse_law",
+    "parse_rep",
+    "point",
+    "pseudoscalar",
+    "pseudovector",
+    "quotient",
+    "regular",
+    "scalar",
+    "tensor",
+    "vector",
+    "voigt",
+]

@@ -1,0 +1,164 @@
+"""The feature types of group CNNs, and class labels that a mirror swaps."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import final
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from equipact.errors import ContractError
+from equipact.groups import C, Element, Group, Orthogonal, Polygon, parse_group
+from equipact.groups.base import whole_number
+from equipact.groups.closure import fingerprint
+from equipact.groups.element import Array
+from equipact.groups.rotations import MAX_ORDER, PLANAR_MIRROR, planar_rotation, plane_of
+from equipact.laws.base import Shape
+from equipact.laws.rep import Rep, matrix_of
+
+
+@final
+@dataclass(frozen=True, repr=False)
+class Quotient(Rep):
+    """One channel per coset `h·subgroup`, in the order of the group's elements.
+
+    g moves the channel of h to that of g·h. With no subgroup this is `regular`.
+    """
+
+    subgroup: Group | None = None
+
+    def size(self, group: Group) -> int:
+        return len(_cosets(group.linear or C(1), self.subgroup)[0])
+
+    def matrix(self, g: Element) -> Array:
+        if g.group is None or g.group.linear is None:
+            raise ContractError(f"{self} needs an element from `group.elements()`.")
+        leaders, channel_of = _cosets(g.group.linear, self.subgroup)
+        try:
+            targets = [channel_of[fingerprint(matrix_of(g) @ leader)] for leader in leaders]
+        except KeyError:
+            raise ContractError(f"{g.describe()} is not in {g.group}.") from None
+        return np.eye(len(leaders))[:, targets]
+
+    def __str__(self) -> str:
+        return "regular" if self.subgroup is None else f"quotient({self.subgroup})"
+
+
+@lru_cache(maxsize=64)
+def _cosets(group: Group, subgroup: Group | None) -> tuple[list[Array], dict[bytes, int]]:
+    if not group.is_finite:
+        raise ContractError(f"regular and quotient need a finite group such as D(4), not {group}.")
+    members = [matrix_of(g) for g in group.elements()]
+    inner = members[:1] if subgroup is None else [matrix_of(g) for g in subgroup.elements()]
+    if not {fingerprint(m) for m in inner} <= {fingerprint(m) for m in members}:
+        raise ContractError(f"{subgroup} is not a subgroup of {group}.")
+    leaders: list[Array] = []
+    channel_of: dict[bytes, int] = {}
+    for member in members:
+        if fingerprint(member) not in channel_of:
+            channel_of.update({fingerprint(member @ h): len(leaders) for h in inner})
+            leaders.append(member)
+    return leaders, channel_of
+
+
+@final
+@dataclass(frozen=True, repr=False)
+class PlanarIrrep(Rep):
+    """Turns k times as fast as the plane; a mirror reverses x and multiplies by `parity`.
+
+    It has one component where k is 0 or half the number of rotations, and otherwise two.
+    """
+
+    frequency: int
+    parity: int = 1
+
+    def size(self, group: Group) -> int:
+        linear = _planar(group)
+        if isinstance(linear, Orthogonal):
+            return 2 if self.frequency else 1
+        if 2 * self.frequency > linear.order:
+            raise ContractError(f"{linear} has irreps of frequency 0 to {linear.order // 2} only.")
+        return 2 if 2 * self.frequency % linear.order else 1
+
+    def matrix(self, g: Element) -> Array:
+        group = g.group or Orthogonal(2, True)
+        planar, axis = matrix_of(g), _planar(group).axis
+        if axis is not None:
+            planar = plane_of(axis).T @ planar @ plane_of(axis)
+        angle = np.arctan2(-planar[0, 1], planar[1, 1])  # the mirror leaves this column alone
+        turn = planar_rotation(self.frequency * angle)
+        if self.size(group) == 1:
+            return turn[:1, :1] * (self.parity if g.det < 0 else 1)
+        return turn @ (self.parity * PLANAR_MIRROR) if g.det < 0 else turn
+
+    def __str__(self) -> str:
+        return f"irrep({self.frequency}{', parity=-1' if self.parity < 0 else ''})"
+
+
+def _planar(group: Group) -> Polygon | Orthogonal:
+    linear = group.linear
+    if isinstance(linear, Polygon) or (isinstance(linear, Orthogonal) and linear.n == 2):
+        return linear
+    raise ContractError(f'irrep(k) needs a planar group, not {group}. In 3-D use irreps("1x1o").')
+
+
+@final
+@dataclass(frozen=True, repr=False)
+class Labels(Rep):
+    """A mirror turns class i into class `flip[i]`, in scores and in whole-number targets."""
+
+    flip: tuple[int, ...]
+
+    @property
+    def rank(self) -> int:
+        return 0
+
+    def size(self, group: Group) -> int:
+        return len(self.flip)
+
+    def matrix(self, g: Element) -> Array:
+        identity = np.eye(len(self.flip))
+        return identity[list(self.flip)] if g.det < 0 else identity
+
+    def transform(self, g: Element, value: Tensor) -> Tensor:
+        if g.det > 0 or value.is_floating_point():
+            return super().transform(g, value)
+        flip = torch.tensor(self.flip, device=value.device)
+        # Targets outside the classes, such as -100 for "ignore", stay.
+        known = (value >= 0) & (value < len(flip))
+        return torch.where(known, flip[value.long().clamp(0, len(flip) - 1)].to(value.dtype), value)
+
+    def check(self, group: Group, shape: Shape) -> None:
+        return
+
+    def __str__(self) -> str:
+        return f"labels(flip={list(self.flip)})"
+
+
+def quotient(subgroup: str | Group) -> Quotient:
+    """Functions on the group that `subgroup` leaves unchanged: |group| / |subgroup| channels."""
+    return Quotient(parse_group(subgroup))
+
+
+def irrep(k: int, parity: int = 1) -> PlanarIrrep:
+    """The irreducible law of frequency k of C(n), D(n), SO(2) or O(2).
+
+    For D(4): A1 is `irrep(0)`, A2 `irrep(0, parity=-1)`, B1 `irrep(2)`, B2 `irrep(2, parity=-1)`
+    and E `irrep(1)`, which equals `vector`.
+    """
+    if parity not in (1, -1):
+        raise ContractError(f"parity must be 1 or -1, got {parity!r}.")
+    return PlanarIrrep(whole_number(k, "The frequency", 0, MAX_ORDER), int(parity))
+
+
+def labels(flip: Sequence[int]) -> Labels:
+    """Classes that swap in a mirror, such as left and right hand: `labels(flip=[1, 0])`."""
+    swaps = tuple(whole_number(i, "Each class in flip", 0, len(flip) - 1) for i in flip)
+    if not swaps or any(swaps[target] != source for source, target in enumerate(swaps)):
+        raise ContractError(f"flip must swap classes in pairs, as [1, 0, 2] does; got {flip}.")
+    return Labels(swaps)
+
+
+regular = Quotient()
