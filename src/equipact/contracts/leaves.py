@@ -1,5 +1,7 @@
 """Pairing each array in a nested value with its law."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
