@@ -1,1 +1,3 @@
 """Complete networks. Each takes plain tensors and states its `.contract`."""
+
+from equipact.models.graph import *

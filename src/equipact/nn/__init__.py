@@ -1,1 +1,4 @@
 """Layers. Each takes plain tensors and states its `.contract`."""
+
+from equipact.nn.graph import *
+from equipact.nn.typed import *

@@ -1,0 +1,27 @@
+"""Complete graph networks with typed heads."""
+
+from equipact.models.graph.dense import Dense
+from equipact.models.graph.network import GraphNetwork
+from equipact.models.graph.networks import (
+    EGNN,
+    GNN,
+    GRAPH_NETWORKS,
+    RadialField,
+    SchNet,
+    TensorFieldNetwork,
+    graph_network,
+)
+from equipact.models.graph.potential import Potential
+
+__all__ = [
+    "EGNN",
+    "GNN",
+    "GRAPH_NETWORKS",
+    "Dense",
+    "GraphNetwork",
+    "Potential",
+    "RadialField",
+    "SchNet",
+    "TensorFieldNetwork",
+    "graph_network",
+]

@@ -1,0 +1,84 @@
+"""Forces and stress as derivatives of a network's energy."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from equipact.contracts import Contract
+from equipact.errors import ContractError, InputError
+from equipact.models.graph.heads import Output
+from equipact.models.graph.network import GraphNetwork, graph_numbers
+from equipact.nn.graph.checks import check_positions
+from equipact.nn.graph.neighbours import per_graph
+
+
+class Potential(nn.Module):
+    """Add F = -dE/dx and, if `stress`, σ = dE/dε / V to a network with a scalar output `energy`.
+
+    It is called like the network. Energy is (G,), forces are (N, dim), and stress is (G, 3, 3)
+    with ASE's sign; a structure with no volume has zero stress. It works under `torch.no_grad`
+    and `torch.inference_mode`, where it is fastest; elsewhere the results can be trained on.
+
+    >>> from equipact.models import SchNet
+    >>> model = Potential(SchNet(outputs={"energy": "scalar"}, features=8, cutoff=3.0), stress=True)
+    >>> out = model(torch.rand(2, 3), z=torch.tensor([14, 14]), cell=2 * torch.eye(3))
+    >>> tuple(out["forces"].shape), tuple(out["stress"].shape)
+    ((2, 3), (1, 3, 3))
+    """
+
+    def __init__(self, network: GraphNetwork[Any], *, stress: bool = False) -> None:
+        super().__init__()
+        if network.outputs.get("energy") != Output("scalar", 1, per_node=False):
+            raise ContractError(
+                f"A potential needs a network built with outputs={{'energy': 'scalar'}}; "
+                f"this one has {network.laws}."
+            )
+        if stress and network.options.dim != 3:
+            raise InputError(f"Stress needs dim=3, got dim={network.options.dim}.")
+        self.network = network
+        self.stress = stress
+
+    @property
+    def contract(self) -> Contract:
+        outputs = {**self.network.laws, "forces": "vector[atom]"}
+        if self.stress:
+            outputs["stress"] = "tensor(2)"
+        return Contract(self.network.group, inputs=self.network.input_laws, outputs=outputs)
+
+    def forward(self, pos: Tensor, **inputs: Any) -> dict[str, Tensor]:
+        check_positions("pos", pos, self.network.options.dim)
+        trainable = torch.is_grad_enabled()
+        if torch.is_inference_mode_enabled():
+            with torch.inference_mode(False), torch.no_grad():
+                copies = {k: v.clone() if isinstance(v, Tensor) else v for k, v in inputs.items()}
+                return self.forward(pos.clone(), **copies)
+        with torch.enable_grad():
+            results = self._differentiate(pos, inputs, trainable)
+        return results if trainable else {name: value.detach() for name, value in results.items()}
+
+    def _differentiate(
+        self, pos: Tensor, inputs: dict[str, Any], trainable: bool
+    ) -> dict[str, Tensor]:
+        # A fresh view, so that nothing else computed from the caller's pos counts towards forces.
+        pos = pos.view_as(pos) if pos.requires_grad else pos.detach().requires_grad_()
+        strained, variables = pos, [pos]
+        if self.stress:
+            if inputs.get("cell") is None:
+                raise InputError("Stress needs a cell. Pass one, or build with stress=False.")
+            batch, graphs = graph_numbers(pos, inputs.get("batch"), inputs.get("graphs"))
+            cell = per_graph("cell", inputs["cell"], graphs, (3, 3)).to(pos.dtype)
+            variables.append(cell.new_zeros(cell.shape, requires_grad=True))
+            strain = (variables[1] + variables[1].mT) / 2
+            strained = pos + (pos[:, :, None] * strain.index_select(0, batch)).sum(1)
+            inputs = {**inputs, "cell": cell + (cell[..., None] * strain[:, None]).sum(2)}
+        results: dict[str, Tensor] = self.network(strained, **inputs)
+        gradients = torch.autograd.grad(
+            results["energy"].sum(), variables, create_graph=trainable, materialize_grads=True
+        )
+        results["forces"] = -gradients[0]
+        if self.stress:
+            a, b, c = cell.unbind(1)
+            volume = (torch.linalg.cross(a, b) * c).sum(1).abs()[:, None, None]
+            results["stress"] = gradients[1] / volume.masked_fill(volume == 0, torch.inf)
+        return results

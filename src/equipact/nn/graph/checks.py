@@ -1,0 +1,80 @@
+"""Checks of the arguments that graph layers and networks share."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from equipact.errors import InputError
+
+
+def check_positive(**options: float | None) -> None:
+    """Refuse any option that is given but is not a positive, finite number."""
+    for name, value in options.items():
+        if value is not None and not 0 < value < math.inf:
+            raise InputError(f"{name} must be positive and finite, got {value}.")
+
+
+def check_positions(name: str, pos: Tensor, dim: int | None = None) -> None:
+    if not isinstance(pos, Tensor) or not pos.is_floating_point():
+        kind = pos.dtype if isinstance(pos, Tensor) else type(pos).__name__
+        raise InputError(f"{name} must be a floating-point tensor of coordinates, got {kind}.")
+    if pos.ndim != 2 or dim not in (None, pos.shape[1]):
+        remedy = " For padded batches, use equipact.models.Dense." if pos.ndim == 3 else ""
+        raise InputError(
+            f"{name} needs shape (nodes, {dim or 'dim'}), got {tuple(pos.shape)}.{remedy}"
+        )
+
+
+def check_rows(name: str, value: Tensor | None, rows: int, width: int, option: str) -> None:
+    """Check that `value` is (rows, width), or absent where `option` gave it no width."""
+    if value is None:
+        if width:
+            raise InputError(f"{name} is missing: this module was built with {option}.")
+    elif value.shape != (rows, width):
+        raise InputError(
+            f"{name} needs shape ({rows}, {width}), as this module was built with {option}; "
+            f"got {tuple(value.shape)}."
+        )
+
+
+def check_batch(batch: Tensor, nodes: int) -> Tensor:
+    if batch.shape != (nodes,):
+        raise InputError(
+            f"batch needs one graph number for each of {nodes} nodes, "
+            f"got shape {tuple(batch.shape)}."
+        )
+    return check_range("batch", batch, 2**31, "Graphs are numbered from 0.")
+
+
+def check_range(name: str, index: Tensor, limit: int, remedy: str) -> Tensor:
+    """Return `index` as int64, having checked that its entries lie in [0, limit)."""
+    if index.is_floating_point() or index.dtype == torch.bool:
+        raise InputError(f"{name} must hold integers, got {index.dtype}. Call .long() on it.")
+    if torch.compiler.is_compiling():
+        checked: Tensor = _check_when_run(name, index.long(), limit, remedy)
+        return checked
+    _check_values(name, index, limit, remedy)
+    return index.long()
+
+
+def _check_values(name: str, index: Tensor, limit: int, remedy: str) -> None:
+    if index.numel() and (int(index.min()) < 0 or int(index.max()) >= limit):
+        place = ((index < 0) | (index.long() >= limit)).nonzero()[0].tolist()
+        raise InputError(
+            f"{name}{place} is {int(index[tuple(place)])}, which is out of range "
+            f"(0 to {limit - 1}). {remedy}"
+        )
+
+
+# Compiled kernels wrap a negative index round and may abort on a large one, so the check has to
+# be part of the compiled graph.
+@torch.library.custom_op("equipact::check_range", mutates_args=())
+def _check_when_run(name: str, index: Tensor, limit: int, remedy: str) -> Tensor:
+    _check_values(name, index, limit, remedy)
+    return index.clone()
+
+
+@_check_when_run.register_fake
+def _(name: str, index: Tensor, limit: int, remedy: str) -> Tensor:
+    return torch.empty_like(index)

@@ -1,0 +1,184 @@
+"""The E(n)-equivariant graph layer, and the plain graph layer that shares its edge network."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from equipact.contracts import Contract
+from equipact.errors import InputError
+from equipact.nn.graph.checks import check_positive, check_rows
+from equipact.nn.graph.edges import SOFTENING, Edges
+from equipact.nn.graph.fused import Operands, edge_network
+from equipact.nn.graph.passing import GraphLayer, limited, mean_push, perceptron
+
+
+class _PerceptronLayer(GraphLayer):
+    """m = phi_e(h_i, h_j, e), with an optional gate, and h <- h + phi_h(h, Σ m / degree)."""
+
+    def _build(self, features: int, edge_inputs: int, gate: bool, update_features: bool) -> None:
+        check_positive(features=features)
+        self.features = features
+        self.phi_e = perceptron(2 * features + edge_inputs, features, features).append(nn.SiLU())
+        self.gate = nn.Linear(features, 1) if gate else None
+        self.phi_h = perceptron(2 * features, features, features) if update_features else None
+
+    def _messages(
+        self, h: Tensor, edges: Edges, inputs: Tensor, phi_x: nn.Sequential | None = None
+    ) -> tuple[Tensor, Tensor | None]:
+        width = self.features
+        check_rows("h", h, edges.nodes, width, f"features={width}")
+        w1, b1 = _parameters(self.phi_e[0])
+        own, other, along = w1.split([width, width, inputs.shape[1]], dim=1)
+        operands = Operands(
+            F.linear(h, torch.cat([own, other]), F.pad(b1, (0, width))),
+            inputs.to(w1.dtype),
+            edges.envelope,
+            along.contiguous(),
+            *_parameters(self.phi_e[2]),
+            *((None, None) if self.gate is None else _parameters(self.gate)),
+            *((None, None) if phi_x is None else _parameters(phi_x[0])),
+            None if phi_x is None else _parameters(phi_x[2])[0],
+        )
+        return edge_network(edges, operands)
+
+    def _update(self, h: Tensor, total: Tensor) -> Tensor:
+        if self.phi_h is None:
+            return h
+        total = total if self.degree == 1 else total / self.degree
+        updated: Tensor = h + self.phi_h(torch.cat([h, total.to(h.dtype)], dim=1))
+        return updated
+
+
+class EGNNLayer(_PerceptronLayer):
+    """One E(n)-equivariant layer (Satorras, Hoogeboom and Welling, arXiv 2102.09844).
+
+        m_ij = phi_e(h_i, h_j, d², a_ij), times sigmoid(gate(m_ij)) if `gate`
+        x_i <- x_i + mean_j (x_i - x_j) phi_x(m_ij) + phi_v(h_i) v_i
+        h_i <- h_i + phi_h(h_i, Σ_j m_ij / degree)
+
+    h is (N, features), x and vel are (N, n) for any n, `edge_index` is (2, E) with senders in row
+    0, in any order, and `edge_attr` is (E, edge_features). The result is (h, x); with `velocities`
+    it is (h, x, v), where v is the step that x took. `offsets` (E, n) move senders to a periodic
+    image. `radial` replaces d² by that many Gaussians of d, and `cutoff` fades edges out smoothly.
+    No term of the step is longer than `max_step`. `dim` is the n that `.contract` speaks of.
+
+    >>> layer = EGNNLayer(16, gate=True)
+    >>> h, x = layer(torch.randn(3, 16), torch.randn(3, 5), torch.tensor([[0, 1], [1, 2]]))
+    >>> tuple(h.shape), tuple(x.shape)
+    ((3, 16), (3, 5))
+    """
+
+    def __init__(
+        self,
+        features: int,
+        *,
+        edge_features: int = 0,
+        gate: bool = False,
+        update_coordinates: bool = True,
+        update_features: bool = True,
+        velocities: bool = False,
+        radial: int | None = None,
+        cutoff: float | None = None,
+        degree: float = 1.0,
+        max_step: float = 100.0,
+        dim: int = 3,
+    ) -> None:
+        super().__init__(edge_features, cutoff, degree, dim)
+        check_positive(radial=radial, max_step=max_step)
+        if not update_coordinates and (velocities or not update_features):
+            option = "velocities=True" if velocities else "update_features=False"
+            raise InputError(f"{option} needs update_coordinates=True.")
+        self.radial = radial
+        self.max_step = max_step
+        self._build(features, (radial or 1) + edge_features, gate, update_features)
+        self.phi_x = step_network(features, features) if update_coordinates else None
+        self.phi_v = perceptron(features, features, 1) if velocities else None
+
+    @property
+    def contract(self) -> Contract:
+        nodes = {"h": "scalar[atom]", "x": "point[atom]"}
+        if self.phi_v is not None:
+            nodes["vel"] = "vector[atom]"
+        return self._contract(nodes, tuple(nodes.values()))
+
+    def forward(
+        self,
+        h: Tensor,
+        x: Tensor,
+        edge_index: Tensor | Edges,
+        edge_attr: Tensor | None = None,
+        *,
+        vel: Tensor | None = None,
+        offsets: Tensor | None = None,
+    ) -> tuple[Tensor, ...]:
+        edges = self._edges(x, edge_index, edge_attr, offsets)
+        check_velocities(vel, x, self.phi_v is not None)
+        distances = edges.squared() if self.radial is None else edges.basis(self.radial)
+        total, strength = self._messages(h, edges, edges.with_attr(distances), self.phi_x)
+        if strength is None:
+            return self._update(h, total), x
+        step = mean_push(edges, strength, self.max_step)
+        if self.phi_v is None or vel is None:
+            return self._update(h, total), x + step
+        step = step + limited(vel, speed(vel), self.phi_v(h), self.max_step)
+        return self._update(h, total), x + step, step
+
+
+class GNNLayer(_PerceptronLayer):
+    """The plain graph layer, which knows no geometry and respects only permutations.
+
+        m_ij = phi_e(h_i, h_j, a_ij),    h_i <- h_i + phi_h(h_i, Σ_j m_ij / degree)
+
+    h is (N, features), `edge_index` (2, E) and `edge_attr` (E, edge_features).
+
+    >>> tuple(GNNLayer(8)(torch.randn(3, 8), torch.tensor([[0, 1], [1, 2]])).shape)
+    (3, 8)
+    """
+
+    def __init__(
+        self, features: int, *, edge_features: int = 0, gate: bool = False, degree: float = 1.0
+    ) -> None:
+        super().__init__(edge_features, None, degree, 1)
+        self._build(features, edge_features, gate, True)
+
+    @property
+    def contract(self) -> Contract:
+        inputs = {
+            "h": "scalar[atom]",
+            "edge_index": "index(atom, edge)",
+            "edge_attr": "scalar[edge]",
+        }
+        return Contract("S(atom)", inputs=inputs, outputs="scalar[atom]")
+
+    def forward(
+        self, h: Tensor, edge_index: Tensor | Edges, edge_attr: Tensor | None = None
+    ) -> Tensor:
+        nowhere = h.new_zeros(len(h), 0)
+        edges = self._edges(nowhere, edge_index, edge_attr, None)
+        inputs = edges.with_attr(h.new_zeros(len(edges.sender), 0))
+        return self._update(h, self._messages(h, edges, inputs)[0])
+
+
+def step_network(inputs: int, hidden: int) -> nn.Sequential:
+    """A perceptron to one number that starts tiny, so that a fresh layer barely moves points."""
+    last = nn.Linear(hidden, 1, bias=False)
+    nn.init.xavier_uniform_(last.weight, gain=0.001)
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.SiLU(), last)
+
+
+def speed(vel: Tensor) -> Tensor:
+    """|v| as (N, 1), with finite derivatives at rest."""
+    return (vel.square().sum(1, keepdim=True) + SOFTENING).sqrt()
+
+
+def check_velocities(vel: Tensor | None, x: Tensor, expected: bool) -> None:
+    if vel is not None and not expected:
+        raise InputError(
+            "vel was given, but this module ignores it. Build it with velocities=True."
+        )
+    check_rows("vel", vel, x.shape[0], x.shape[1] if expected else 0, "velocities=True")
+
+
+def _parameters(linear: nn.Module) -> tuple[Tensor, Tensor]:
+    assert isinstance(linear, nn.Linear)
+    return linear.weight, linear.bias

@@ -1,0 +1,85 @@
+"""SchNet's continuous-filter convolution."""
+
+from torch import Tensor, nn
+
+from equipact.contracts import Contract
+from equipact.nn.graph.checks import check_positive, check_rows
+from equipact.nn.graph.edges import Edges
+from equipact.nn.graph.passing import GraphLayer, perceptron, propagate
+
+
+class SchNetLayer(GraphLayer):
+    """One SchNet interaction (Schütt et al.), with SiLU for the shifted softplus.
+
+        h_i <- h_i + phi_h(Σ_j filter(d, a_ij) * phi_s(h_j) / degree)
+
+    h is (N, features) and x is (N, n); the result is h. The filter reads `radial` Gaussians of d,
+    and is computed once for the two directions of a pair. The other options are those of
+    `EGNNLayer`.
+
+    >>> import torch
+    >>> layer = SchNetLayer(8, cutoff=5.0)
+    >>> tuple(layer(torch.randn(3, 8), torch.randn(3, 3), torch.tensor([[0, 1], [1, 0]])).shape)
+    (3, 8)
+    """
+
+    def __init__(
+        self,
+        features: int,
+        *,
+        edge_features: int = 0,
+        radial: int = 32,
+        cutoff: float | None = None,
+        degree: float = 1.0,
+        dim: int = 3,
+    ) -> None:
+        super().__init__(edge_features, cutoff, degree, dim)
+        check_positive(features=features, radial=radial)
+        self.features = features
+        self.radial = radial
+        self.filter = perceptron(radial + edge_features, features, features)
+        self.phi_s = nn.Linear(features, features, bias=False)
+        self.phi_h = perceptron(features, features, features)
+        for module in self.modules():
+            if isinstance(module, nn.Linear):
+                nn.init.xavier_uniform_(module.weight)
+                if module.bias is not None:
+                    nn.init.zeros_(module.bias)
+
+    @property
+    def contract(self) -> Contract:
+        return self._contract({"h": "scalar[atom]", "x": "point[atom]"}, "scalar[atom]")
+
+    def forward(
+        self,
+        h: Tensor,
+        x: Tensor,
+        edge_index: Tensor | Edges,
+        edge_attr: Tensor | None = None,
+        *,
+        offsets: Tensor | None = None,
+    ) -> Tensor:
+        edges = self._edges(x, edge_index, edge_attr, offsets)
+        check_rows("h", h, edges.nodes, self.features, f"features={self.features}")
+        sent = self.phi_s(h)
+        pairs = edges.one_way()
+        edges = pairs or edges
+        sums = propagate(
+            self._message,
+            edges,
+            receivers=[sent] if pairs else [],
+            senders=[sent],
+            along=[edges.with_attr(edges.basis(self.radial)), edges.envelope],
+            width=self.features,
+            last_to_sender=pairs is not None,
+        )
+        total = sums[0] + sums[1] if pairs else sums[0]
+        updated: Tensor = h + self.phi_h(total / self.degree)
+        return updated
+
+    def _message(self, *rows: Tensor) -> list[Tensor]:
+        *ends, basis, envelope = rows
+        weights = self.filter(basis)
+        if envelope is not None:
+            weights = weights * envelope
+        return [weights * end for end in reversed(ends)]
