@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError
 
+from equipact.cli import runs, train
 from equipact.errors import EquipactError
 
 BAD_USAGE = 2
@@ -14,6 +15,10 @@ app = App(
     help="State a symmetry contract once; audit, check, build and train against it.",
     result_action="return_value",
 )
+app.command(App(name="train", default_command=train.train, help_flags=[], version_flags=[]))
+app.command(runs.evaluate, name="evaluate")
+app.command(runs.predict, name="predict")
+app.command(runs.card, name="card")
 
 
 def run(arguments: Sequence[str] | None = None) -> int:

@@ -1,0 +1,88 @@
+"""Structures in npz files: MD17, revised MD17, and molecules of mixed size laid end to end."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from equipact.data.arrays import read_arrays
+from equipact.data.structure import LAST_ELEMENT, Structure
+from equipact.errors import InputError
+
+_MD17_LAYOUTS = (
+    {"z": "z", "R": "pos", "E": "energy", "F": "forces"},
+    {"nuclear_charges": "z", "coords": "pos", "energies": "energy"},
+)
+_MD17_UNITS = {"energy": "kcal/mol", "forces": "kcal/mol/Å"}
+
+
+def read_packed(path: Path) -> Iterator[Structure]:
+    """Yield the frames of an npz file. An array is a label if it has a row per frame or atom."""
+    arrays = read_arrays(path)
+    units: dict[str, str] = {}
+    for layout in _MD17_LAYOUTS:
+        if set(list(layout)[:2]) <= arrays.keys():
+            arrays = {layout.get(key, key): value for key, value in arrays.items()}
+            units = _MD17_UNITS
+    if not {"z", "pos"} <= arrays.keys():
+        raise InputError(
+            f"{path} needs the arrays z and pos, or MD17's z and R, or revised MD17's "
+            f"nuclear_charges and coords. It has: {', '.join(arrays) or '(none)'}."
+        )
+    if "n_atoms" not in arrays:
+        arrays = _lay_end_to_end(arrays, path)
+    sizes = arrays.pop("n_atoms").astype(np.int64)
+    z, pos = arrays.pop("z"), arrays.pop("pos")
+    if sizes.ndim != 1 or z.shape != (sizes.sum(),) or pos.shape != (len(z), 3):
+        raise InputError(
+            f"{path}: n_atoms sums to {sizes.sum()}, so z needs that length and pos that many rows "
+            f"of 3. Their shapes are {z.shape} and {pos.shape}."
+        )
+    if z.dtype.kind not in "iuf" or not np.isin(z, np.arange(1, LAST_ELEMENT + 1)).all():
+        raise InputError(f"{path}: z must hold atomic numbers from 1 to {LAST_ELEMENT}.")
+    z, pos = z.astype(np.int64), pos.astype(np.float64)
+    cells, pbcs = _cells(arrays, len(sizes), path)
+    per_frame = {key: value for key, value in arrays.items() if value.shape[:1] == sizes.shape}
+    per_atom = {k: v for k, v in arrays.items() if v.shape[:1] == z.shape and k not in per_frame}
+    ends = sizes.cumsum().tolist()
+    for frame, atoms in enumerate(map(slice, [0, *ends], ends)):
+        yield Structure(
+            z[atoms],
+            pos[atoms],
+            cells[frame],
+            pbcs[frame],
+            {key: value[frame] for key, value in per_frame.items()},
+            {key: value[atoms] for key, value in per_atom.items()},
+            units,
+            f"{path}, frame {frame + 1}",
+        )
+
+
+def _lay_end_to_end(arrays: dict[str, np.ndarray], path: Path) -> dict[str, np.ndarray]:
+    """Turn frames of one size, (frames, atoms, ...), into the layout for mixed sizes."""
+    z, pos = arrays["z"], arrays["pos"]
+    if pos.ndim != 3 or z.shape not in (pos.shape[:2], pos.shape[1:2]):
+        raise InputError(
+            f"{path}: without n_atoms, positions need shape (frames, atoms, 3) and atomic numbers "
+            f"(atoms,) or (frames, atoms). They have {pos.shape} and {z.shape}."
+        )
+    frames, atoms = pos.shape[:2]
+    packed = {"n_atoms": np.full(frames, atoms)}
+    for key, value in {**arrays, "z": np.broadcast_to(z, (frames, atoms))}.items():
+        if value.shape == (frames, 1) and key != "z":
+            value = value[:, 0]
+        elif value.shape[:2] == (frames, atoms) and key not in ("cell", "pbc", "stress"):
+            value = value.reshape(frames * atoms, *value.shape[2:])
+        packed[key] = value
+    return packed
+
+
+def _cells(arrays: dict[str, np.ndarray], frames: int, path: Path) -> tuple[np.ndarray, np.ndarray]:
+    pbc = arrays.pop("pbc", np.array("cell" in arrays)).astype(bool)
+    cell = arrays.pop("cell", np.zeros((3, 3))).astype(np.float64)
+    if cell.shape not in ((3, 3), (frames, 3, 3)) or pbc.shape not in ((), (3,), (frames, 3)):
+        raise InputError(
+            f"{path}: cell needs shape (3, 3) or ({frames}, 3, 3), and pbc (3,) or ({frames}, 3). "
+            f"They have {cell.shape} and {pbc.shape}."
+        )
+    return np.broadcast_to(cell, (frames, 3, 3)).copy(), np.broadcast_to(pbc, (frames, 3)).copy()

@@ -1,0 +1,88 @@
+"""One molecule or periodic cell, with its labels and the place that it came from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from equipact.errors import InputError, require, suggest
+
+LAST_ELEMENT = 118
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    """Atomic numbers `z` (n,), positions `pos` (n, 3), lattice rows `cell` (3, 3) and `pbc` (3,).
+
+    `info` holds the labels of the whole frame and `arrays` those of each atom. `units` names a
+    label's unit where the file format fixes it.
+
+    >>> helium = Structure(np.array([2]), np.zeros((1, 3)), info={"energy": -79.0})
+    >>> float(helium.label("energy"))
+    -79.0
+    """
+
+    z: np.ndarray
+    pos: np.ndarray
+    cell: np.ndarray = field(default_factory=lambda: np.zeros((3, 3)))
+    pbc: np.ndarray = field(default_factory=lambda: np.zeros(3, dtype=bool))
+    info: Mapping[str, Any] = field(default_factory=dict)
+    arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
+    units: Mapping[str, str] = field(default_factory=dict)
+    source: str = "structure"
+
+    def __post_init__(self) -> None:
+        if len(self.z) == 0:
+            raise InputError(f"{self.source} has no atoms.")
+        if not np.isfinite(self.pos).all():
+            atom = int(np.isfinite(self.pos).all(axis=1).argmin()) + 1
+            raise InputError(f"{self.source}: the position of atom {atom} is not finite.")
+        if self.pbc.any():
+            lattice = self.cell[self.pbc]
+            if not np.isfinite(lattice).all() or np.linalg.matrix_rank(lattice) < len(lattice):
+                raise InputError(
+                    f"{self.source} is marked periodic, but its cell is missing or flat. "
+                    'Give it a Lattice, or set pbc="F F F".'
+                )
+
+    @classmethod
+    def from_atoms(cls, atoms: Any, source: str = "structure") -> Self:
+        """Convert `ase.Atoms`. Results that ASE moved to a calculator become labels again."""
+        per_atom_results = require("ase.io.extxyz", "atoms").per_atom_properties
+        info = dict(atoms.info)
+        arrays = {k: v for k, v in atoms.arrays.items() if k not in ("numbers", "positions")}
+        for key, value in getattr(atoms.calc, "results", {}).items():
+            (arrays if key in per_atom_results else info)[key] = value
+        z = atoms.numbers.astype(np.int64)
+        return cls(z, atoms.positions, atoms.cell.array, atoms.pbc, info, arrays, source=source)
+
+    def to_atoms(self) -> Any:
+        """Return the geometry as `ase.Atoms`, without labels."""
+        return require("ase", "atoms").Atoms(self.z, self.pos, cell=self.cell, pbc=self.pbc)
+
+    def has(self, key: str) -> bool:
+        return key in self.info or key in self.arrays
+
+    def describe_labels(self) -> str:
+        return (
+            f"Labels per frame: {', '.join(self.info) or '(none)'}. "
+            f"Labels per atom: {', '.join(self.arrays) or '(none)'}."
+        )
+
+    def label(self, key: str) -> np.ndarray:
+        """Return a label of the frame or of its atoms, as finite float64 numbers."""
+        if not self.has(key):
+            nearest = suggest(key, [*self.info, *self.arrays])
+            raise InputError(
+                f"{self.source} has no label {key!r}. {self.describe_labels()}"
+                + (f" {nearest}" if nearest.endswith("?") else "")
+            )
+        stored = self.info[key] if key in self.info else self.arrays[key]
+        try:
+            value = np.asarray(stored, dtype=np.float64)
+        except (TypeError, ValueError):
+            raise InputError(f"{self.source}: label {key!r} is not numeric: {stored!r}.") from None
+        if not np.isfinite(value).all():
+            raise InputError(f"{self.source}: label {key!r} is not finite. Mend or drop the frame.")
+        return value

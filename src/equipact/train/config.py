@@ -1,0 +1,143 @@
+"""The settings that every recipe shares. A recipe subclasses `Config` to add its own."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal, Self, get_args
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from equipact.errors import InputError, suggest
+
+# These say where and for how long a run goes, not what it learns, so a resumed run may change them.
+RESUMABLE = frozenset(
+    {"epochs", "steps", "max_minutes", "checkpoint_seconds", "tensorboard", "audit"}
+    | {"accelerator", "devices", "nodes", "workers"}
+)
+
+
+class Config(BaseModel):
+    """Flat settings: each field is a TOML key, and a flag with dashes for underscores."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    seed: NonNegativeInt = 0
+    """Decides the first weights, the data order and every random draw."""
+    epochs: PositiveInt | None = None
+    """Length of the run in passes over the training set. Replaces steps."""
+    steps: PositiveInt | None = None
+    """Length of the run in optimiser steps. Replaces epochs."""
+    batch_size: PositiveInt = 32
+    """Samples per step, over all processes together."""
+    optimizer: Literal["adamw", "adam", "sgd", "soap"] = "adamw"
+    """SOAP costs more per step than Adam, but small networks need far fewer steps with it."""
+    lr: PositiveFloat = 1e-3
+    """Peak learning rate."""
+    momentum: NonNegativeFloat = 0.9
+    """SGD's momentum, or Adam's first beta."""
+    weight_decay: NonNegativeFloat = 0.0
+    """Weight decay."""
+    schedule: Literal["cosine", "linear", "constant"] = "cosine"
+    """How the learning rate falls to zero after the warm-up."""
+    warmup: NonNegativeFloat = 0.03
+    """Share of the run over which the learning rate rises."""
+    clip: NonNegativeFloat = 0.0
+    """Largest gradient norm; 0 for no clipping."""
+    ema: NonNegativeFloat = 0.0
+    """Decay of a moving average of the weights, which is then validated and kept; 0 for none."""
+    validations: PositiveInt | None = None
+    """How many times to validate. By default after each epoch, but at most 100 times."""
+    max_minutes: PositiveFloat | None = None
+    """Stop training after this long, then test and audit. --resume goes on from there."""
+    checkpoint_seconds: NonNegativeFloat = 30.0
+    """Time between checkpoints. One is also written at each validation and on a signal."""
+    precision: Literal["32", "64", "bf16", "16", "auto"] = "32"
+    """bf16 and 16 are mixed precision; auto is bf16 where the hardware has it, else 32."""
+    accelerator: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    """The kind of device."""
+    devices: PositiveInt = 1
+    """Processes on each node. Under torchrun its own count is used."""
+    nodes: PositiveInt = 1
+    """Number of machines. Under torchrun its own count is used."""
+    workers: NonNegativeInt = 0
+    """Processes that prepare batches, for each training process."""
+    tensorboard: bool = False
+    """Also log to the run's tensorboard folder."""
+    audit: bool = True
+    """Audit the trained weights against the model's contract."""
+
+    @classmethod
+    def from_layers(cls, *layers: Mapping[str, Any]) -> Self:
+        """Validate settings, of which later layers override earlier ones."""
+        values: dict[str, Any] = {}
+        for layer in layers:
+            if layer.get("epochs") is not None and layer.get("steps") is not None:
+                raise InputError("Give epochs or steps, not both.")
+            if "epochs" in layer or "steps" in layer:
+                values.update(epochs=None, steps=None)
+            values.update(layer)
+        try:
+            return cls.model_validate(values)
+        except ValidationError as error:
+            problems = [cls._explain(problem) for problem in error.errors()]
+            raise InputError("\n".join(problems)) from None
+
+    @classmethod
+    def _explain(cls, problem: Mapping[str, Any]) -> str:
+        message = problem["msg"].removeprefix("Value error, ")
+        if not problem["loc"]:
+            return str(message)
+        key = str(problem["loc"][0])
+        if problem["type"] == "extra_forbidden":
+            return f"There is no setting {key!r}. {suggest(key, cls.model_fields)}"
+        if problem["type"] == "missing":
+            return f"--{key.replace('_', '-')} is required. {cls.describe(key)}"
+        return f"Setting {key!r} cannot be {problem['input']!r}: {message}."
+
+    @classmethod
+    def describe(cls, name: str) -> str:
+        """Return a setting's help text, which a subclass that only changes the default inherits."""
+        fields = (getattr(base, "model_fields", {}).get(name) for base in cls.__mro__)
+        return next((field.description for field in fields if field and field.description), "")
+
+    @classmethod
+    def path_fields(cls) -> list[str]:
+        """Return the names of the settings that hold a path."""
+        return [
+            name
+            for name, field in cls.model_fields.items()
+            if Path in (field.annotation, *get_args(field.annotation))
+        ]
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _match_choice(cls, value: Any, info: ValidationInfo) -> Any:
+        """Accept `EGNN` for "egnn", and TOML's number 32 for "32"."""
+        choices = get_args(cls.model_fields[str(info.field_name)].annotation)
+        spelt = {choice.casefold(): choice for choice in choices if isinstance(choice, str)}
+        return spelt.get(str(value).casefold(), value)
+
+    @field_validator("momentum", "warmup", "ema")
+    @classmethod
+    def _below_one(cls, value: float) -> float:
+        if value >= 1:
+            raise ValueError("it must be less than 1")
+        return value
+
+    @model_validator(mode="after")
+    def _has_length(self) -> Self:
+        if self.epochs is None and self.steps is None:
+            raise ValueError("Give epochs or steps.")
+        return self

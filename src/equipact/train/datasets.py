@@ -1,0 +1,85 @@
+"""Data sets that live in memory, and ways to split them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from equipact.errors import InputError
+from equipact.train.recipe import Batch, Dataset
+
+
+@dataclass(frozen=True)
+class TensorSet:
+    """Tensors that hold their samples on axis 0."""
+
+    tensors: Mapping[str, Tensor]
+
+    def __len__(self) -> int:
+        return len(next(iter(self.tensors.values())))
+
+    def batch(self, indices: np.ndarray) -> Batch:
+        chosen = torch.as_tensor(indices)
+        return {key: value[chosen] for key, value in self.tensors.items()}
+
+
+@dataclass(frozen=True)
+class GraphSet:
+    """Graphs of mixed size, batched by `join_graphs`."""
+
+    graphs: Sequence[Mapping[str, Tensor]]
+    nodes: str = "z"
+
+    def __len__(self) -> int:
+        return len(self.graphs)
+
+    def batch(self, indices: np.ndarray) -> Batch:
+        return join_graphs([self.graphs[i] for i in indices], self.nodes)
+
+
+@dataclass(frozen=True)
+class Subset:
+    """Some samples of another data set."""
+
+    dataset: Dataset
+    indices: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def batch(self, indices: np.ndarray) -> Batch:
+        return self.dataset.batch(self.indices[indices])
+
+
+def join_graphs(graphs: Sequence[Mapping[str, Tensor]], nodes: str = "z") -> Batch:
+    """Join graphs into one without padding, and add `batch`, the graph of each node.
+
+    Every value is concatenated on axis 0, so a per-graph value needs a leading axis of 1.
+    `edge_index` is renumbered and joined on axis 1. `nodes` names any per-node value.
+    """
+    sizes = torch.tensor([len(graph[nodes]) for graph in graphs])
+    batch = {k: torch.cat([graph[k] for graph in graphs]) for k in graphs[0] if k != "edge_index"}
+    batch["batch"] = torch.repeat_interleave(sizes)
+    if "edge_index" in graphs[0]:
+        starts = (sizes.cumsum(0) - sizes).tolist()
+        edges = [graph["edge_index"] + start for graph, start in zip(graphs, starts, strict=True)]
+        batch["edge_index"] = torch.cat(edges, dim=1)
+    return batch
+
+
+def split_indices(count: int, shares: Sequence[float], seed: int) -> tuple[np.ndarray, ...]:
+    """Split at random into the training indices, then one held-out part for each share.
+
+    >>> [len(part) for part in split_indices(20, (0.1, 0.25), seed=0)]
+    [13, 2, 5]
+    """
+    sizes = [max(1, round(share * count)) if share else 0 for share in shares]
+    if sum(sizes) >= count:
+        raise InputError(
+            f"Holding out {sum(sizes)} of {count} samples leaves none to train on. "
+            "Give more data, or smaller held-out shares."
+        )
+    *held_out, train = np.split(np.random.default_rng(seed).permutation(count), np.cumsum(sizes))
+    return np.sort(train), *map(np.sort, held_out)

@@ -1,0 +1,97 @@
+"""Devices, precision and processes, through Lightning Fabric."""
+
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+import torch
+import torch.distributed
+
+from equipact.errors import EquipactError, InputError, require
+from equipact.train.config import Config
+
+if TYPE_CHECKING:
+    from lightning_fabric import Fabric
+
+T = TypeVar("T")
+
+
+class TrainingError(EquipactError):
+    """Training stopped early. With several processes, every one of them raises it."""
+
+
+class Interrupted(TrainingError):
+    """A signal stopped training, after a checkpoint was written."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
+def launch(config: Config) -> "Fabric":
+    """Start the other processes, or join those that torchrun started."""
+    lightning = require("lightning_fabric", "train")
+    devices, nodes = config.devices, config.nodes
+    if torch.distributed.is_available() and torch.distributed.is_torchelastic_launched():
+        devices = int(os.environ["LOCAL_WORLD_SIZE"])
+        nodes = int(os.environ["WORLD_SIZE"]) // devices
+    if config.batch_size < devices * nodes:
+        raise InputError(f"batch_size must be at least the number of processes, {devices * nodes}.")
+    accelerator = config.accelerator
+    if accelerator == "auto":
+        # Apple's GPU lacks the float64 that offsets and audits need, so it is used only on request.
+        accelerator = "cuda" if torch.cuda.is_available() else "cpu"
+    precision = config.precision
+    if precision == "auto":
+        precision = "bf16" if _has_fast_bf16(accelerator) else "32"
+    if precision == "16" and accelerator == "cpu":
+        raise InputError("precision 16 needs a GPU. On a CPU, use bf16.")
+    try:
+        fabric: Fabric = lightning.Fabric(
+            accelerator=accelerator,
+            devices=devices,
+            num_nodes=nodes,
+            strategy="ddp_find_unused_parameters_true" if devices * nodes > 1 else "auto",
+            precision=f"{precision}-mixed" if precision in ("16", "bf16") else "32-true",
+        )
+    except (RuntimeError, lightning.utilities.exceptions.MisconfigurationException) as error:
+        raise InputError(f"Cannot use {devices} {accelerator} device(s): {error}") from error
+    fabric.launch()
+    return fabric
+
+
+def is_leader() -> bool:
+    """Say whether this is the first process, the one that reports."""
+    distributed = torch.distributed
+    return not (
+        distributed.is_available() and distributed.is_initialized() and distributed.get_rank()
+    )
+
+
+def _has_fast_bf16(accelerator: str) -> bool:
+    """Emulated bf16 works everywhere, but is several times slower than float32."""
+    if accelerator == "cuda":
+        return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+    return accelerator == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def on_all(fabric: "Fabric", action: Callable[[], T]) -> T:
+    """Run an action in every process. If it fails in one, all raise, and none is left waiting."""
+    if fabric.world_size == 1:
+        return action()
+    problem = None
+    try:
+        result = action()
+    except (EquipactError, OSError) as error:
+        problem = str(error)
+    problems: list[str | None] = [None] * fabric.world_size
+    torch.distributed.all_gather_object(problems, problem)
+    if any(problems):
+        raise TrainingError(next(filter(None, problems)))
+    return result
+
+
+def on_leader(fabric: "Fabric", action: Callable[[], T]) -> T:
+    """Run an action in the first process alone, and give its result or its failure to all."""
+    result = on_all(fabric, lambda: action() if fabric.is_global_zero else None)
+    return fabric.broadcast(result)  # type: ignore[return-value]

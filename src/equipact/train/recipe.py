@@ -1,0 +1,106 @@
+"""What a task gives to the training loop: data, a model, a loss and metrics."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
+
+import numpy as np
+from torch import Tensor, nn
+
+from equipact.errors import InputError
+from equipact.train.config import Config
+
+if TYPE_CHECKING:
+    from equipact.contracts import Contract
+
+Batch = dict[str, Tensor]
+Metrics = dict[str, float]
+ConfigT = TypeVar("ConfigT", bound=Config)
+
+
+class Dataset(Protocol):
+    """Samples that are fetched a batch at a time, from memory or from disk."""
+
+    def __len__(self) -> int: ...
+
+    def batch(self, indices: np.ndarray) -> Batch:
+        """Return these samples, collated, on the CPU. It must draw no random numbers."""
+        ...
+
+
+@dataclass(frozen=True)
+class Data:
+    """The splits of a task, and what was learnt from the training split.
+
+    `metadata` is plain JSON (normalisation, units, elements, class names). It is stored with the
+    run, and with the config it must suffice to rebuild the model.
+    """
+
+    train: Dataset
+    validation: Dataset | None = None
+    test: Dataset | None = None
+    metadata: dict[str, Any] = field(default_factory=dict)
+
+
+class Recipe(ABC, Generic[ConfigT]):
+    """One trainable task. The first line of a subclass's docstring is its help text."""
+
+    config_type: type[ConfigT]
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    monitor: ClassVar[str]
+    """The validation metric that picks the best weights."""
+    higher_is_better: ClassVar[bool] = False
+    drop_last: ClassVar[bool] = False
+    """Skip each epoch's short last batch, for losses and norms that depend on the batch size."""
+
+    def __init__(self, config: ConfigT, metadata: Mapping[str, Any]) -> None:
+        self.config = config
+        self.metadata = metadata
+
+    @classmethod
+    def defaults(cls, settings: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Return defaults that depend on the user's own settings, such as on the chosen model."""
+        return {}
+
+    @classmethod
+    @abstractmethod
+    def prepare(cls, config: ConfigT) -> Data:
+        """Read and split the data. The same config must give the same result."""
+
+    @abstractmethod
+    def build_model(self) -> nn.Module:
+        """Return the untrained model, as `eq.load` will hand it to users: in physical units."""
+
+    @abstractmethod
+    def loss(self, model: nn.Module, batch: Batch) -> Tensor | dict[str, Tensor]:
+        """Return the mean loss over samples, or a dict with it under "loss" and terms to log.
+
+        It runs under autocast. Torch's generators are seeded from the seed, step and rank, so
+        augmentation, noise and dropout resume exactly.
+        """
+
+    @abstractmethod
+    def measure(self, model: nn.Module, batches: Iterable[Batch]) -> Metrics:
+        """Return metrics over held-out batches. It runs in eval mode, without autocast or grad."""
+
+    def contract(self, model: nn.Module) -> "Contract | None":
+        """Return the contract that is stored with the run and audited."""
+        return getattr(model, "contract", None)
+
+    def audit_example(self, batch: Batch) -> Any:
+        """Return the model's arguments for a small batch, or None if there is nothing to audit."""
+        return None
+
+    def read_dataset(self, path: Path) -> Dataset:
+        """Read a user's labelled file for `equipact evaluate`."""
+        raise InputError("This recipe evaluates only on its own test split: leave out --data.")
+
+    def evaluate(self, model: nn.Module, batches: Iterable[Batch]) -> Metrics:
+        """Return the test metrics, which may cost more than `measure`. `batches` can be re-read."""
+        return self.measure(model, batches)
+
+    def predict(self, model: nn.Module, source: Path, out: Path) -> int:
+        """Write predictions for `source` to `out`, as its suffix says, and return their number."""
+        raise InputError("This recipe has no predictions to write. Use eq.load to call its model.")

@@ -1,0 +1,172 @@
+"""Embed a graph so that distances give back its edges: the autoencoder of arXiv 2102.09844."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import torch
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from equipact.contracts import Contract
+from equipact.data.graphs import Graphs, erdos_renyi, read_graphs, two_communities
+from equipact.data.predictions import columns, write_records
+from equipact.errors import InputError
+from equipact.models import Dense
+from equipact.train.batches import InOrder, device_of
+from equipact.train.datasets import Subset, TensorSet, split_indices
+from equipact.train.metrics import Means
+from equipact.train.recipe import Batch, Data, Dataset, Metrics, Recipe
+from equipact.train.recipes.networks import NetworkConfig
+
+FAMILIES = {"erdos-renyi": erdos_renyi, "community": two_communities}
+
+
+class AutoencoderConfig(NetworkConfig):
+    data: Path | None = None
+    """An npz file with adjacency (graphs, n, n), and n_nodes if it is padded. Else generate."""
+    graphs: Literal["erdos-renyi", "community"] = "erdos-renyi"
+    """Without data: the family of random graphs."""
+    samples: PositiveInt = 5000
+    """Without data: training graphs. Validation and test each have a tenth as many."""
+    dim: PositiveInt = 8
+    """Dimensions of the embedding, and of the noise that it starts from."""
+    epochs: PositiveInt | None = 20
+    batch_size: PositiveInt = 16
+    lr: PositiveFloat = 2e-3
+    clip: NonNegativeFloat = 1.0
+
+
+class GraphAutoencoder(nn.Module):
+    """`(adjacency, mask, noise) -> (embedding, logits)`, with `logits = w |e_i - e_j|² + b`.
+
+    `adjacency` and `logits` are (graphs, n, n), `mask` is (graphs, n), and `noise` and `embedding`
+    are (graphs, n, dim). Noise tells apart nodes that the graph's own symmetry makes alike; it is
+    drawn if not given. The plain GNN ignores it, which is why it cannot reconstruct every graph.
+    """
+
+    def __init__(self, config: AutoencoderConfig) -> None:
+        super().__init__()
+        self.dim = config.dim
+        moves = config.model not in ("gnn", "schnet")
+        law = "point" if moves else f"{config.dim}*scalar"
+        network = config.network(
+            outputs={"embedding": f"({law})[atom]"},
+            dim=config.dim,
+            species=0,
+            edge_features=1,
+            **({"coordinates": False} if config.model == "gnn" else {}),
+        )
+        self.encoder = Dense(network)
+        self.decoder = nn.Parameter(torch.tensor([-0.1, 1.0]))
+        pairs = "scalar[_, atom, atom]"
+        self.contract = Contract(
+            f"E({config.dim}) * S(atom)",
+            inputs={"adjacency": pairs, "mask": "scalar[_, atom]", "noise": "point[_, atom]"},
+            outputs=("point[_, atom]" if moves else "scalar[_, atom]", pairs),
+        )
+
+    def forward(
+        self, adjacency: Tensor, mask: Tensor | None = None, noise: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        edges = adjacency.to(self.decoder.dtype)[..., None]
+        if noise is None:
+            noise = edges.new_empty(*adjacency.shape[:2], self.dim).normal_()
+        embedding = self.encoder(noise, mask, edge_attr=edges)["embedding"]
+        embedding = embedding.to(noise.dtype).view_as(noise)
+        squared = (embedding[:, :, None] - embedding[:, None]).square().sum(-1)
+        if mask is not None:
+            squared = squared * (mask[:, :, None] & mask[:, None])
+        return embedding, self.decoder[0] * squared + self.decoder[1]
+
+
+class Autoencoder(Recipe[AutoencoderConfig]):
+    """Embed graphs so that the distances between nodes give back the edges."""
+
+    config_type = AutoencoderConfig
+    monitor = "bce"
+    presets: ClassVar = {
+        "paper": {
+            **{"optimizer": "adam", "lr": 1e-4, "weight_decay": 1e-16, "batch_size": 1},
+            **{"warmup": 0, "clip": 0, "epochs": 100, "precision": "32"},
+        }
+    }
+
+    @classmethod
+    def defaults(cls, settings: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {"dim": 3, "features": 16} if settings.get("model") == "tfn" else {}
+
+    @classmethod
+    def prepare(cls, config: AutoencoderConfig) -> Data:
+        if config.data is None:
+            held_out = max(1, config.samples // 10)
+            rng = np.random.default_rng(config.split_seed)
+            graphs = FAMILIES[config.graphs](2 * (held_out + config.samples), rng)
+            test, validation, train = np.split(np.arange(len(graphs)), [held_out, 2 * held_out])
+        else:
+            graphs = read_graphs(config.data)
+            train, validation, test = split_indices(len(graphs), (0.1, 0.1), config.split_seed)
+        # Small graphs recur, so a held-out one could otherwise have been trained on.
+        shapes = graphs.fingerprints()
+        train = train[~np.isin(shapes[train], shapes[np.concatenate([validation, test])])]
+        if not len(train):
+            raise InputError("Every training graph is a copy of a held-out one. Give more graphs.")
+        train = train if config.data else train[: config.samples]
+        dataset = _as_dataset(graphs)
+        return Data(Subset(dataset, train), Subset(dataset, validation), Subset(dataset, test))
+
+    def build_model(self) -> nn.Module:
+        return GraphAutoencoder(self.config)
+
+    def loss(self, model: nn.Module, batch: Batch) -> Tensor:
+        logits, edges = _pairs(model, batch)
+        total = binary_cross_entropy_with_logits(logits, edges.to(logits.dtype), reduction="sum")
+        return total / len(batch["mask"])
+
+    def measure(self, model: nn.Module, batches: Iterable[Batch]) -> Metrics:
+        means = Means()
+        for batch in batches:
+            logits, edges = _pairs(model, batch)
+            bce = binary_cross_entropy_with_logits(logits, edges.to(logits.dtype), reduction="none")
+            means.add(bce=bce, error=(logits > 0) != edges, found=(logits > 0) & edges)
+        metrics = means.result()
+        found, error = metrics.pop("found"), metrics["error"]
+        return {"f1": 2 * found / (2 * found + error) if error else 1.0, **metrics}
+
+    def audit_example(self, batch: Batch) -> Any:
+        nodes = int(batch["mask"][0].sum())
+        dtype = torch.float64 if self.config.precision == "64" else torch.float32
+        generator = torch.Generator().manual_seed(self.config.seed)
+        noise = torch.randn(1, nodes, self.config.dim, generator=generator, dtype=dtype)
+        return {"adjacency": batch["adjacency"][:1, :nodes, :nodes], "noise": noise}
+
+    def read_dataset(self, path: Path) -> Dataset:
+        return _as_dataset(read_graphs(path))
+
+    def predict(self, model: nn.Module, source: Path, out: Path) -> int:
+        if out.suffix.lower() != ".csv":
+            raise InputError(f"--out must end in .csv for this recipe, not {out.suffix!r}.")
+        count = 0
+        with out.open("w", encoding="utf-8", newline="") as file:
+            for batch in InOrder(self.read_dataset(source), self.config, device_of(model)):
+                embedding = model(**batch)[0].cpu().numpy()
+                records = [
+                    {"graph": count + graph + 1, "node": node + 1}
+                    | columns({"embedding": embedding[graph, node]})
+                    for graph, node in batch["mask"].nonzero().tolist()
+                ]
+                write_records(file, records, header=count == 0)
+                count += len(embedding)
+        return count
+
+
+def _pairs(model: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
+    """Return the logit and the truth of every pair of distinct nodes, each pair once."""
+    real = (batch["mask"][:, :, None] & batch["mask"][:, None]).triu(1)
+    return model(**batch)[1][real], batch["adjacency"][real]
+
+
+def _as_dataset(graphs: Graphs) -> TensorSet:
+    return TensorSet({name: torch.from_numpy(value) for name, value in vars(graphs).items()})

@@ -1,0 +1,217 @@
+"""Predict where charged particles will be: the N-body experiment of arXiv 2102.09844."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from equipact.contracts import Contract
+from equipact.data.particles import read_particles
+from equipact.data.predictions import columns, write_records
+from equipact.dynamics import NBody as Simulator
+from equipact.errors import InputError
+from equipact.models import Dense
+from equipact.train.batches import InOrder, device_of
+from equipact.train.datasets import Subset, TensorSet, split_indices
+from equipact.train.metrics import Means
+from equipact.train.recipe import Batch, Data, Dataset, Metrics, Recipe
+from equipact.train.recipes.networks import NetworkConfig
+
+SIMULATORS = {"published": Simulator.published(), "clean": Simulator()}
+HELD_OUT = 2000
+
+
+class NBodyConfig(NetworkConfig):
+    data: Path | None = None
+    """An npz file with x, v, charge and y, and optionally y_velocity and split. Else simulate."""
+    simulator: Literal["clean", "published"] = "clean"
+    """Without data: the conservative simulator, or the paper's, which clips forces."""
+    samples: PositiveInt = 3000
+    """Without data: training systems. Validation and test have as many, up to 2,000 each."""
+    particles: int = Field(5, ge=2)
+    """Without data: particles in a system."""
+    horizon: PositiveInt = 1000
+    """Simulator steps of 0.001 between input and label."""
+    edge_inputs: Literal["relative", "paper"] = "relative"
+    """paper: the charge product and d². relative: also the Coulomb term and the relative motion."""
+    velocity_weight: NonNegativeFloat = 0.05
+    """Weight of the loss on the later velocities; 0 for a model that gives positions only."""
+    huber: NonNegativeFloat = 0.05
+    """Error beyond which the loss is linear, as close encounters are chaotic; 0 for plain MSE."""
+    epochs: PositiveInt | None = 100
+    batch_size: PositiveInt = 100
+    lr: PositiveFloat = 3e-3
+    clip: NonNegativeFloat = 0.1
+    validations: PositiveInt | None = 20
+
+
+class ParticleModel(nn.Module):
+    """`(x, v, charge) -> (later x, later v)`, or the later x alone if velocities were not learnt.
+
+    `x` and `v` are (systems, particles, dim) and `charge` is (systems, particles).
+    """
+
+    def __init__(self, config: NBodyConfig, dim: int, *, velocities: bool) -> None:
+        super().__init__()
+        self.relative = config.edge_inputs == "relative"
+        outputs = {"x": "point[atom]", **({"v": "vector[atom]"} if velocities else {})}
+        self.network = Dense(
+            config.network(
+                outputs=outputs,
+                dim=dim,
+                species=0,
+                edge_features=6 if self.relative else 2,
+                velocities=True,
+            )
+        )
+        self.contract = Contract(
+            self.network.contract.group,
+            inputs={"x": "point[_, atom]", "v": "vector[_, atom]", "charge": "scalar[_, atom]"},
+            outputs=("point[_, atom]", "vector[_, atom]") if velocities else "point[_, atom]",
+        )
+
+    def forward(self, x: Tensor, v: Tensor, charge: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+        if x.ndim != 3 or v.shape != x.shape or charge.shape != x.shape[:2]:
+            raise InputError(
+                "x and v need shape (systems, particles, dim) and charge (systems, particles), "
+                f"got {tuple(x.shape)}, {tuple(v.shape)} and {tuple(charge.shape)}."
+            )
+        edge_attr = self._edge_inputs(x, v, charge.to(x.dtype))
+        later: dict[str, Tensor] = self.network(x, vel=v, edge_attr=edge_attr)
+        return (later["x"], later["v"]) if "v" in later else later["x"]
+
+    def _edge_inputs(self, x: Tensor, v: Tensor, charge: Tensor) -> Tensor:
+        """Return invariants of each pair, (systems, particles, particles, inputs)."""
+        r, u = x[:, :, None] - x[:, None], v[:, :, None] - v[:, None]
+        product, squared = charge[:, :, None] * charge[:, None], r.square().sum(-1)
+        if not self.relative:
+            return torch.stack([product, squared], dim=-1)
+        coulomb, coasted = product / (squared + 0.1), product / ((r + u / 2).square().sum(-1) + 0.1)
+        motion = [squared, (r * u).sum(-1), u.square().sum(-1)]
+        return torch.stack([product, coulomb, coasted, *map(torch.asinh, motion)], dim=-1)
+
+
+class NBody(Recipe[NBodyConfig]):
+    """Predict where charged particles will be, on simulated systems or on your own."""
+
+    config_type = NBodyConfig
+    monitor = "mse"
+    presets: ClassVar = {
+        "paper": {
+            **{"simulator": "published", "edge_inputs": "paper", "velocity_weight": 0, "huber": 0},
+            **{"optimizer": "adam", "lr": 5e-4, "weight_decay": 1e-12, "schedule": "constant"},
+            **{"warmup": 0, "clip": 0, "epochs": 10_000, "validations": 2000},
+        }
+    }
+
+    @classmethod
+    def prepare(cls, config: NBodyConfig) -> Data:
+        if config.data is None:
+            simulator: Simulator | None = SIMULATORS[config.simulator]
+            arrays = _simulate(config)
+        else:
+            arrays = read_particles(config.data, labelled=True)
+            simulator = _simulator_of(arrays, config.horizon)
+            if simulator and config.velocity_weight and "y_velocity" not in arrays:
+                state = arrays["x"], arrays["v"], arrays["charge"]
+                arrays["y_velocity"] = simulator.advance(*state, config.horizon)[1]
+        if "split" in arrays:
+            parts = tuple(np.flatnonzero(arrays["split"] == part) for part in range(3))
+        else:
+            parts = split_indices(len(arrays["x"]), (0.1, 0.1), config.split_seed)
+        train, validation, test = (Subset(_as_dataset(arrays), part) for part in parts)
+        metadata = {
+            "dim": arrays["x"].shape[-1],
+            "particles": arrays["x"].shape[1],
+            "velocities": bool(config.velocity_weight) and "y_velocity" in arrays,
+            "simulator": asdict(simulator) if simulator else None,
+        }
+        return Data(train, validation or None, test or None, metadata)
+
+    def build_model(self) -> nn.Module:
+        facts = self.metadata
+        return ParticleModel(self.config, facts["dim"], velocities=facts["velocities"])
+
+    def loss(self, model: nn.Module, batch: Batch) -> Tensor:
+        later, weights = self._later(model, batch), {"y_velocity": self.config.velocity_weight}
+        total = batch["x"].new_zeros(())
+        for key, value in later.items():
+            # Huber's loss on the length of the error, since per component it would not be isotropic.
+            squared, knee = (value - batch[key]).square().sum(-1), self.config.huber
+            loss = 2 * knee * ((squared + knee**2).sqrt() - knee) if knee else squared
+            total = total + weights.get(key, 1) * loss.mean() / value.shape[-1]
+        return total
+
+    def measure(self, model: nn.Module, batches: Iterable[Batch]) -> Metrics:
+        means, names = Means(), {"y": "mse", "y_velocity": "velocity_mse"}
+        for batch in batches:
+            later = self._later(model, batch)
+            means.add(**{names[k]: (v - batch[k]).square() for k, v in later.items() if k in batch})
+        return means.result()
+
+    def audit_example(self, batch: Batch) -> Any:
+        return {key: batch[key] for key in ("x", "v", "charge")}
+
+    def read_dataset(self, path: Path) -> Dataset:
+        return self._read(path, labelled=True)
+
+    def predict(self, model: nn.Module, source: Path, out: Path) -> int:
+        if out.suffix.lower() != ".csv":
+            raise InputError(f"--out must end in .csv for this recipe, not {out.suffix!r}.")
+        count = 0
+        with out.open("w", encoding="utf-8", newline="") as file:
+            for batch in InOrder(self._read(source, labelled=False), self.config, device_of(model)):
+                later = {k: v.cpu().numpy() for k, v in self._later(model, batch).items()}
+                records = [
+                    {"system": count + system + 1, "particle": particle + 1}
+                    | columns({key: value[system, particle] for key, value in later.items()})
+                    for system, particle in np.ndindex(*batch["charge"].shape)
+                ]
+                write_records(file, records, header=count == 0)
+                count += len(batch["x"])
+        return count
+
+    def _later(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
+        later = model(**self.audit_example(batch))
+        if isinstance(later, Tensor):
+            return {"y": later}
+        return dict(zip(("y", "y_velocity"), later, strict=True))
+
+    def _read(self, path: Path, *, labelled: bool) -> Dataset:
+        arrays = read_particles(path, labelled=labelled)
+        if (dim := arrays["x"].shape[-1]) != self.metadata["dim"]:
+            raise InputError(f"{path} has {dim} dimensions, and the model {self.metadata['dim']}.")
+        return _as_dataset(arrays)
+
+
+def _simulate(config: NBodyConfig) -> dict[str, np.ndarray]:
+    held_out = min(config.samples, HELD_OUT)
+    split = np.repeat([2, 1, 0], [held_out, held_out, config.samples])
+    arrays = SIMULATORS[config.simulator].sample(
+        len(split), particles=config.particles, horizon=config.horizon, seed=config.split_seed
+    )
+    return {**arrays, "split": split}
+
+
+def _simulator_of(arrays: Mapping[str, np.ndarray], horizon: int) -> Simulator | None:
+    """Return the built-in simulator that reproduces a file's labels, if one does.
+
+    It can then supply the later velocities, which the published set lacks and roll-outs need.
+    """
+    x, v, charge, y = (arrays[key][:200] for key in ("x", "v", "charge", "y"))
+    if x.shape[-1] != 3:
+        return None
+    for simulator in SIMULATORS.values():
+        errors = np.abs(simulator.advance(x, v, charge, horizon)[0] - y).max(axis=(1, 2))
+        if np.quantile(errors, 0.9) < 1e-4:  # Close encounters amplify the file's rounding.
+            return simulator
+    return None
+
+
+def _as_dataset(arrays: Mapping[str, np.ndarray]) -> TensorSet:
+    return TensorSet({key: torch.from_numpy(v.astype(np.float32)) for key, v in arrays.items()})

@@ -1,0 +1,50 @@
+"""The end of a run: test metrics, the learning curve and the audit of the kept weights."""
+
+from typing import Any
+
+from equipact.train import run as files
+from equipact.train.journal import learning_curve, write_history
+from equipact.train.loop import Loop
+from equipact.train.storage import FORMAT, replacing, write_json
+from equipact.train.use import audit_model, measure_test, summarise_audit
+
+
+def write_results(loop: Loop) -> dict[str, Any]:
+    """Judge the weights as a user will load them, and return what `metrics.json` holds."""
+    run, data, progress = loop.run, loop.data, loop.state.progress
+    model = run.load_model(loop.fabric.device)
+    prefix = "validation_"
+    metrics = {
+        "format": FORMAT,
+        "recipe": run.recipe_name,
+        "finished": progress.step == loop.plan.steps,
+        "steps": progress.step,
+        "epochs": progress.step / loop.plan.steps_per_epoch,
+        "best_step": progress.best["step"],
+        "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        "precision": "64"
+        if run.config.precision == "64"
+        else loop.fabric.strategy.precision.precision,
+        "seconds": progress.seconds,
+        "cpu_seconds": progress.cpu_seconds,
+        "units": run.metadata.get("units", {}),
+        "validation": {
+            key.removeprefix(prefix): value
+            for key, value in progress.best.items()
+            if key.startswith(prefix)
+        },
+        "test": measure_test(run, model, data.test, loop.fabric.device) if data.test else {},
+        "audit": None,
+    }
+    write_json(run.folder / files.METRICS, metrics)
+    write_history(run.folder, progress.history)
+    with replacing(run.folder / files.CURVE) as partial:
+        partial.write_bytes(learning_curve(progress.history, progress.best, loop.recipe.monitor))
+    held_out = data.test or data.validation or data.train
+    if run.config.audit and (report := audit_model(run, held_out)) is not None:
+        for name in (files.AUDIT, files.AUDIT_PAGE):
+            with replacing(run.folder / name) as partial:
+                report.save(partial)
+        metrics["audit"] = summarise_audit(report, loop.recipe.contract(model))
+        write_json(run.folder / files.METRICS, metrics)
+    return metrics

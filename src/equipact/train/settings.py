@@ -1,0 +1,106 @@
+"""Turn a recipe's name or a TOML file, a preset and overrides into one validated config."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from equipact.errors import InputError, suggest
+from equipact.train.config import RESUMABLE, Config
+from equipact.train.recipes import RECIPES, find_recipe
+from equipact.train.run import Run
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the first argument of `equipact train` asks for. Paths are relative to `base`."""
+
+    recipe_name: str
+    preset: str | None
+    settings: Mapping[str, Any]
+    base: Path
+
+    @classmethod
+    def read(cls, recipe: str | Path | None, resumed: Run | None) -> Self:
+        if recipe is None:
+            if resumed is None:
+                raise InputError(f"Name a TOML file or a recipe: {', '.join(RECIPES)}.")
+            recipe = resumed.recipe_name
+        path = Path(recipe).expanduser()
+        if path.suffix.lower() != ".toml":
+            return cls(str(recipe).lower(), None, {}, Path())
+        try:
+            table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+            raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from error
+        settings = {key.lower().replace("-", "_"): value for key, value in table.items()}
+        if "recipe" not in settings:
+            raise InputError(f'{path} needs a line recipe = "...", of: {", ".join(RECIPES)}.')
+        name, preset = settings.pop("recipe"), settings.pop("preset", None)
+        return cls(str(name).lower(), preset and str(preset), settings, path.parent)
+
+    def config(
+        self, preset: str | None, overrides: Mapping[str, Any], resumed: Run | None
+    ) -> Config:
+        """Lay the overrides over the file, over the preset, over the defaults or the old run."""
+        recipe = find_recipe(self.recipe_name)
+        config_type: type[Config] = recipe.config_type
+        preset = (preset or self.preset or "").lower()
+        if preset and preset not in recipe.presets:
+            raise InputError(
+                f"{self.recipe_name} has no preset {preset!r}. {suggest(preset, recipe.presets)}"
+            )
+        layers = [
+            recipe.presets.get(preset, {}),
+            _with_absolute_paths(self.settings, config_type, self.base),
+            _with_absolute_paths(overrides, config_type, Path()),
+        ]
+        if resumed is None:
+            chosen = {key: value for layer in layers for key, value in layer.items()}
+            if "model" in chosen:
+                chosen["model"] = str(chosen["model"]).lower()
+            return config_type.from_layers(recipe.defaults(chosen), *layers)
+        if resumed.recipe_name != self.recipe_name:
+            raise InputError(
+                f"{resumed.folder} is a run of {resumed.recipe_name}, not of {self.recipe_name}."
+            )
+        config = config_type.from_layers(
+            resumed.config.model_dump(exclude={"max_minutes"}), *layers
+        )
+        _check_resumable(resumed, config)
+        return config
+
+
+def check_paths(config: Config) -> None:
+    for name in config.path_fields():
+        path = getattr(config, name)
+        if path is not None and not path.exists():
+            raise InputError(f"--{name.replace('_', '-')}: {path} does not exist.")
+
+
+def _with_absolute_paths(
+    settings: Mapping[str, Any], config_type: type[Config], base: Path
+) -> dict[str, Any]:
+    return {
+        key: (base / Path(value).expanduser()).resolve()
+        if key in config_type.path_fields() and isinstance(value, str | Path)
+        else value
+        for key, value in settings.items()
+    }
+
+
+def _check_resumable(run: Run, config: Config) -> None:
+    # Data may move: its contents are compared later.
+    free = RESUMABLE.union(config.path_fields())
+    before = run.config.model_dump()
+    changed = [
+        f"{key} from {before[key]!r} to {value!r}"
+        for key, value in config.model_dump().items()
+        if key not in free and value != before[key]
+    ]
+    if changed:
+        raise InputError(
+            f"--resume cannot change {', '.join(changed)}. Leave that out to continue "
+            f"{run.folder}, or give a new --out."
+        )

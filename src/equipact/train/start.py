@@ -1,0 +1,142 @@
+"""`train`: from a request to a finished run folder."""
+
+import json
+import math
+import time
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from equipact.errors import InputError, require
+from equipact.train import run as files
+from equipact.train.config import Config
+from equipact.train.engine import TrainingError, launch, on_all, on_leader
+from equipact.train.journal import Journal
+from equipact.train.loop import Loop
+from equipact.train.recipes import find_recipe
+from equipact.train.results import write_results
+from equipact.train.run import Run, open_run
+from equipact.train.settings import Request, check_paths
+from equipact.train.storage import replacing
+
+if TYPE_CHECKING:
+    from lightning_fabric import Fabric
+
+LOCK = ".lock"
+
+
+def train(
+    recipe: str | Path | None,
+    out: str | Path,
+    *,
+    preset: str | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+    progress: bool = True,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Train a recipe, or what a TOML file describes, and return what `metrics.json` holds.
+
+    `settings` override the file, which overrides the preset. With `resume`, a run in `out` goes on
+    from its checkpoint, and `recipe` may be None. A run in `out` is replaced only with `overwrite`.
+
+    >>> train("nbody", "runs/nbody", epochs=2)["test"]["mse"]  # doctest: +SKIP
+    """
+    started = time.monotonic()
+    if resume and overwrite:
+        raise InputError("Give --resume or --overwrite, not both.")
+    folder = Path(out).expanduser()
+    resumed = find_resumed(folder, recipe) if resume else None
+    request = Request.read(recipe, resumed)
+    config = request.config(preset, settings, resumed)
+    check_paths(config)
+    fabric = launch(config)
+    leads = fabric.is_global_zero
+    journal = Journal(folder, shown=progress and leads, tensorboard=config.tensorboard and leads)
+    try:
+        with ExitStack() as held:
+            if not (resumed or overwrite):
+                on_leader(fabric, lambda: _check_unused(folder))
+            loop = on_all(
+                fabric, lambda: _prepare(fabric, request.recipe_name, config, resumed, journal)
+            )
+            on_leader(fabric, lambda: _claim(loop, held, resumed is not None, overwrite))
+            loop.fit(started + 60 * (config.max_minutes or math.inf))
+            return on_leader(fabric, lambda: write_results(loop))
+    except TrainingError:
+        if leads:
+            raise
+        # The first process reports it. Fabric would kill that one if another ended in failure.
+        raise SystemExit(0) from None
+
+
+def find_resumed(folder: Path, recipe: str | Path | None) -> Run | None:
+    """Return the run to resume. With a recipe and no run yet, a requeued job starts afresh."""
+    return open_run(folder) if recipe is None or (folder / files.RECORD).exists() else None
+
+
+def _check_unused(folder: Path) -> None:
+    if folder.is_file():
+        raise InputError(f"--out must be a folder, and {folder} is a file.")
+    if (folder / files.RECORD).exists():
+        raise InputError(
+            f"{folder} already holds a run. Continue it with --resume, replace it with "
+            "--overwrite, or give another --out."
+        )
+    if taken := [name for name in files.FILES if (folder / name).exists()]:
+        raise InputError(
+            f"{folder} has {', '.join(taken)}, which a run would replace. Allow that with "
+            "--overwrite, or give another --out."
+        )
+
+
+def _prepare(
+    fabric: "Fabric", name: str, config: Config, resumed: Run | None, journal: Journal
+) -> Loop:
+    """Do all that can fail on the user's input, before anything in the folder is touched."""
+    data = find_recipe(name).prepare(config)
+    run = Run.describe(journal.folder, name, config, data)
+    if resumed is not None:
+        resumed.check_same_data(run)
+    # The model is built from the metadata as it will be read back.
+    metadata = resumed.metadata if resumed else json.loads(json.dumps(run.metadata))
+    loop = Loop(fabric, replace(run, metadata=metadata), data, journal)
+    if resumed is not None:
+        loop.restore()
+    if loop.state.progress.step > loop.plan.steps:
+        raise InputError(
+            f"{run.folder} is at step {loop.state.progress.step}, past the {loop.plan.steps} steps "
+            "that you ask for. Ask for a longer run, or leave the length out."
+        )
+    return loop
+
+
+def _claim(loop: Loop, held: ExitStack, resuming: bool, overwrite: bool) -> None:
+    """Lock the folder against a second run, and write what is known before training."""
+    run, folder = loop.run, loop.run.folder
+    filelock = require("filelock", "train")
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held.enter_context(filelock.FileLock(folder / LOCK, timeout=0))
+    except filelock.Timeout:
+        raise InputError(f"Another process is training in {folder}. Stop it first.") from None
+    if not (resuming or overwrite):
+        _check_unused(folder)  # Another run may have finished here while the data was read.
+    if resuming and not loop.checkpoint.exists() and (folder / files.WEIGHTS).exists():
+        raise InputError(
+            f"{loop.checkpoint} is missing, so this run cannot go on. Its weights still load. "
+            "Restore the checkpoint, or start again with --overwrite."
+        )
+    files.remove_files(folder, files.RESULTS if resuming else files.FILES)
+    run.save()
+    if (contract := loop.recipe.contract(loop.state.model)) is not None:
+        with replacing(folder / files.CONTRACT) as partial:
+            contract.save(partial)
+    sizes = ", ".join(f"{count:,} {split}" for split, count in run.data["sizes"].items())
+    step = loop.state.progress.step
+    loop.journal.say(
+        f"{run.recipe_name}: {sizes}; {loop.plan.steps:,} steps on {loop.fabric.world_size} "
+        f"{loop.fabric.device.type} process(es)"
+        + (f"; resuming after step {step:,}" if step else "")
+    )

@@ -1,0 +1,115 @@
+"""Use a trained run: measure it on labelled data, audit it, and write its predictions."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import nn
+
+from equipact.errors import InputError
+from equipact.train.batches import InOrder, to_device
+from equipact.train.recipe import Dataset, Metrics
+from equipact.train.run import Run, open_run
+from equipact.train.settings import check_paths
+from equipact.train.storage import FORMAT, replacing
+
+AUDITED_SAMPLES = 2
+
+
+def evaluate(
+    folder: str | Path,
+    data: str | Path | None = None,
+    *,
+    split: Literal["train", "validation", "test"] = "test",
+    device: str = "cpu",
+    audit: bool = True,
+) -> dict[str, Any]:
+    """Measure a run on all of a labelled file, or on a split of the data that it was trained on.
+
+    The metrics are under "test", and the audit of the weights, a separate claim, under "audit".
+
+    >>> evaluate("runs/ethanol", "hot_frames.xyz")["test"]["force_mae"]  # doctest: +SKIP
+    """
+    run = open_run(folder)
+    model = run.load_model(device)
+    dataset = _own_split(run, split) if data is None else run.recipe.read_dataset(Path(data))
+    metrics = measure_test(run, model, dataset, torch.device(device))
+    report = audit_model(run, dataset) if audit else None
+    return {
+        "format": FORMAT,
+        "recipe": run.recipe_name,
+        "data": f"the {split} split" if data is None else str(data),
+        "samples": len(dataset),
+        "units": run.metadata.get("units", {}),
+        "test": metrics,
+        "audit": summarise_audit(report, run.recipe.contract(model)) if report else None,
+    }
+
+
+def predict(
+    folder: str | Path,
+    source: str | Path,
+    out: str | Path,
+    *,
+    device: str = "cpu",
+    overwrite: bool = False,
+) -> int:
+    """Stream a run's predictions for `source` into `out`, and return their number.
+
+    `out` appears only when it is complete.
+
+    >>> predict("runs/ethanol", "frames.xyz", "predicted.csv")  # doctest: +SKIP
+    """
+    source, out = Path(source), Path(out)
+    if not source.exists():
+        raise InputError(f"{source} does not exist.")
+    if out.exists() and out.samefile(source):
+        raise InputError(f"--out would replace the input, {source}. Give another name.")
+    if out.exists() and not overwrite:
+        raise InputError(f"{out} exists. Replace it with --overwrite, or give another --out.")
+    run = open_run(folder)
+    model = run.load_model(device)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(out) as partial, torch.no_grad(), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(run.config.seed)
+        return run.recipe.predict(model, source, partial)
+
+
+def measure_test(run: Run, model: nn.Module, dataset: Dataset, device: torch.device) -> Metrics:
+    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(run.config.seed)
+        return run.recipe.evaluate(model, InOrder(dataset, run.config, device))
+
+
+def audit_model(run: Run, dataset: Dataset) -> Any:
+    """Audit the stored weights on the first samples, if the recipe has something to audit."""
+    recipe, model = run.recipe, run.load_model()
+    batch = dataset.batch(np.arange(min(AUDITED_SAMPLES, len(dataset))))
+    example = recipe.audit_example(to_device(batch, torch.device("cpu"), run.config))
+    contract = recipe.contract(model)
+    if example is None or contract is None:
+        return None
+    from equipact.auditor import audit
+
+    return audit(model, contract, example, seed=run.config.seed)
+
+
+def summarise_audit(report: Any, contract: Any) -> dict[str, Any]:
+    found = report.to_dict()
+    return {"group": str(contract.group), **{k: found[k] for k in ("verdict", "defect", "cause")}}
+
+
+def _own_split(run: Run, split: str) -> Dataset:
+    try:
+        check_paths(run.config)
+    except InputError as error:
+        raise InputError(
+            f"{error} The run was trained on it. Give other data with --data."
+        ) from None
+    data = run.recipe.prepare(run.config)
+    run.check_same_data(Run.describe(run.folder, run.recipe_name, run.config, data))
+    dataset: Dataset | None = getattr(data, split)
+    if dataset is None:
+        raise InputError(f"{run.folder} has no {split} split. Give a labelled file with --data.")
+    return dataset
