@@ -1,4 +1,4 @@
-"""Reading one image file."""
+"""Reading one image file, and fitting pixels to a shape."""
 
 import os
 import warnings
@@ -6,37 +6,93 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from equipact.errors import InputError
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+IMAGE_SUFFIXES = (
+    *(".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"),
+    *(".heic", ".avif"),  # Not read, but listed so that a folder's are named, not passed over.
+)
 MAX_PIXELS = 64_000_000
+
+Shape = tuple[int, int, int]
+
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_SIDEWAYS = (5, 6, 7, 8)
+_LUMA = (0.299, 0.587, 0.114)
 
 
 def read_image(path: str | os.PathLike[str], channels: int | None = None) -> Tensor:
     """Read an image as float32 (channels, height, width) in [0, 1], upright as a viewer shows it.
 
     Grey files have one channel and all others three, unless `channels` asks for 1 or 3.
-    Transparency is dropped. A floating-point TIFF keeps its values.
+    Transparent parts lie on white. A floating-point TIFF keeps its values.
+    """
+    pixels, (own, height, width) = decode(Path(path))
+    return fit(pixels, (channels or own, height, width))
+
+
+def decode(path: Path, least: int | None = None) -> tuple[Tensor, Shape]:
+    """Return a file's pixels, and their shape at full size.
+
+    With `least`, a JPEG is decoded at a smaller scale, which is faster, down to that many pixels.
     """
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(Path(path)) as opened:
-            if opened.width * opened.height > MAX_PIXELS:
-                raise InputError(f"it has more than {MAX_PIXELS:,} pixels, the limit")
-            pixels = _as_floats(ImageOps.exif_transpose(opened), channels)
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            path.open("rb") as stream,  # Given a name, Pillow scrambles a sideways grey TIFF.
+            Image.open(stream, formats=_FORMATS) as file,
+        ):
+            width, height = file.size
+            if width * height > MAX_PIXELS:
+                raise ValueError(f"it has more than {MAX_PIXELS:,} pixels, the limit")
+            drafted = least is not None and file.draft(None, (least, least))
+            if file.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS:
+                width, height = height, width
+            pixels = as_pixels(ImageOps.exif_transpose(file))
+    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+        reason = "its format is unknown" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(
-            f"Cannot read the image {path}: {error}. Save it again as PNG or JPEG."
+            f"Cannot read the image {path}: {reason}. Save it again as PNG or JPEG."
         ) from None
-    return pixels.expand(channels or -1, -1, -1).contiguous()
+    if not drafted:
+        _, height, width = pixels.shape
+    return pixels, (len(pixels), height, width)
 
 
-def _as_floats(picture: Image.Image, channels: int | None) -> Tensor:
-    if picture.mode == "F" or picture.mode.startswith("I"):
-        white = 1 if picture.mode == "F" else 65_535
+def as_pixels(picture: Image.Image) -> Tensor:
+    """Return a Pillow image as float32 (1 or 3, height, width)."""
+    if picture.mode == "F":
+        values = np.array(picture)
+        if not np.isfinite(values).all():
+            raise ValueError("some pixels are NaN or infinite")
+    elif picture.mode.startswith("I"):
+        values = np.asarray(picture, np.float32) / 65_535
+        if values.min() < 0 or values.max() > 1:
+            raise ValueError("its pixels are signed, or have more than 16 bits")
     else:
-        grey = channels == 1 or picture.mode in ("1", "L", "LA")
-        picture, white = picture.convert("L" if grey else "RGB"), 255
-    return torch.from_numpy(np.atleast_3d(np.asarray(picture, np.float32) / white)).movedim(-1, 0)
+        mode = "L" if picture.mode in ("1", "L", "LA") else "RGB"
+        if picture.has_transparency_data:
+            white = Image.new("RGBA", picture.size, "white")
+            picture = Image.alpha_composite(white, picture.convert("RGBA"))
+        values = np.asarray(picture.convert(mode), np.float32) / 255
+    return torch.from_numpy(np.atleast_3d(values)).movedim(-1, 0)
+
+
+def fit(pixels: Tensor, shape: Shape) -> Tensor:
+    """Scale and crop (C, H, W) about its centre, with antialiasing, and match the channels.
+
+    For a square shape this commutes with flips and quarter turns, whatever the parity of H - W.
+    """
+    channels, height, width = shape
+    if len(pixels) > channels:
+        pixels = torch.einsum("chw,c->hw", pixels, pixels.new_tensor(_LUMA))[None]
+    if pixels.shape[1:] != (height, width):
+        planes = [
+            ImageOps.fit(Image.fromarray(plane), (width, height), Image.Resampling.BILINEAR)
+            for plane in pixels.numpy()
+        ]
+        pixels = torch.from_numpy(np.stack([np.asarray(plane) for plane in planes]))
+    return pixels.expand(shape).contiguous()

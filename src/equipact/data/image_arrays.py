@@ -1,0 +1,144 @@
+"""Images in an array file: `images` and `labels`, or `x_train`, `y_train`, `x_test` and so on."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from equipact.data.arrays import read_arrays
+from equipact.data.image_set import SPLIT_NAMES, UNLABELLED, ImageSet, number_classes
+from equipact.data.images import Shape, fit
+from equipact.errors import InputError
+
+_ROLES = {
+    **dict.fromkeys(("images", "image", "imgs", "x", "data"), "images"),
+    **dict.fromkeys(("labels", "label", "y", "targets", "target"), "labels"),
+}
+_WHITE = {"uint8": 255, "uint16": 65_535}
+_OVERSHOOT = 0.01  # What resampling may have left outside [0, 1].
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """Images (N, C, H, W) in memory, in the type that they were stored in."""
+
+    values: np.ndarray
+
+    def read(self, rows: np.ndarray, shape: Shape) -> Tensor:
+        white = _WHITE.get(self.values.dtype.name, 1)
+        batch = torch.from_numpy(self.values[rows].astype(np.float32, order="C")) / white
+        return batch if batch.shape[1:] == shape else torch.stack([fit(x, shape) for x in batch])
+
+
+def read_array_file(path: Path) -> ImageSet:
+    """Read the images of an .npz, .npy or .safetensors file."""
+    arrays = read_arrays(path)
+    keys = _find_keys(path, arrays)
+    images, labels, names, splits = [], [], [], []
+    for (split, role), key in keys.items():
+        if role != "images":
+            continue
+        images.append(_as_images(arrays[key], f"{path}: {key}"))
+        if (images[-1].shape[1:], images[-1].dtype) != (images[0].shape[1:], images[0].dtype):
+            raise InputError(f"{path}: {key} differs in size or type from the other images.")
+        count, partner = len(images[-1]), keys.get((split, "labels"))
+        labels += (
+            _as_labels(arrays[partner], count, f"{path}: {partner}") if partner else [None] * count
+        )
+        names += [f"{key}[{row}]" for row in range(count)]
+        splits += [SPLIT_NAMES.get(split, "train")] * count
+    pixels = np.concatenate(images) if len(images) > 1 else images[0]
+    found = ImageSet(
+        Pixels(pixels),
+        (pixels.shape[1], pixels.shape[2], pixels.shape[3]),
+        np.arange(len(pixels)),
+        np.array(names, dtype=object),
+        np.array(splits),
+        *number_classes(labels),
+    )
+    listed = [
+        value for key, value in arrays.items() if key.casefold() in ("classes", "class_names")
+    ]
+    return _named(found, listed[0], path) if listed else found
+
+
+def _find_keys(path: Path, arrays: dict[str, np.ndarray]) -> dict[tuple[str, str], str]:
+    """Map (split word or "", role) to the file's key."""
+    if len(arrays) == 1:
+        return {("", "images"): next(iter(arrays))}
+    keys: dict[tuple[str, str], str] = {}
+    for key in arrays:
+        words = key.casefold().replace("-", "_").split("_")
+        split = next((word for word in words if word in SPLIT_NAMES), "")
+        if role := _ROLES.get("_".join(word for word in words if word != split)):
+            if (split, role) in keys:
+                raise InputError(f"{path} has both {keys[split, role]} and {key}. Keep one.")
+            keys[split, role] = key
+    if not any(role == "images" for _, role in keys):
+        raise InputError(
+            f"{path} has the arrays {', '.join(arrays) or '(none)'}. Name them images and labels, "
+            "or x_train, y_train, x_test and y_test."
+        )
+    return keys
+
+
+def _as_images(array: np.ndarray, place: str) -> np.ndarray:
+    shape = array.shape
+    if array.ndim == 3:
+        array = array[..., None]
+    if (
+        array.ndim != 4
+        or not array.size
+        or (array.shape[1] in (1, 3)) == (array.shape[3] in (1, 3))
+    ):
+        raise InputError(
+            f"{place} has shape {shape}. Images are (N, H, W), or (N, H, W, C) or (N, C, H, W) "
+            "with 1 or 3 channels."
+        )
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{place} holds {array.dtype}, not pixels.")
+    if (
+        array.dtype.name not in _WHITE
+        and not -_OVERSHOOT <= array.min() <= array.max() <= 1 + _OVERSHOOT
+    ):
+        raise InputError(
+            f"{place} is {array.dtype} from {array.min():g} to {array.max():g}, so its white level "
+            "is unknown. Save it as uint8 or uint16, or as floats from 0 to 1."
+        )
+    return np.moveaxis(array, 3, 1) if array.shape[3] in (1, 3) else array
+
+
+def _as_labels(array: np.ndarray, count: int, place: str) -> list[str | None]:
+    if array.shape not in ((count,), (count, 1)):
+        raise InputError(
+            f"{place} has shape {array.shape}, but {count:,} images need one label each. "
+            "For one-hot labels, save labels.argmax(1)."
+        )
+    if array.dtype.kind in "SU":
+        return [name.strip() or None for name in _as_text(array)]
+    if array.dtype.kind not in "biuf" or not (np.isfinite(array) & (array == array // 1)).all():
+        raise InputError(f"{place} must hold whole numbers or class names.")
+    return [None if n == UNLABELLED else str(n) for n in array.ravel().astype(np.int64).tolist()]
+
+
+def _as_text(array: np.ndarray) -> list[str]:
+    texts = np.char.decode(array, errors="replace") if array.dtype.kind == "S" else array
+    return [str(text) for text in texts.ravel()]
+
+
+def _named(images: ImageSet, listed: np.ndarray, path: Path) -> ImageSet:
+    """Replace class numbers by the names that the file lists."""
+    classes = _as_text(listed)
+    if len(set(classes)) < len(classes):
+        raise InputError(f"{path}: two classes have the same name. Rename one.")
+    if set(images.classes) <= set(classes):
+        return images.with_classes(classes)
+    numbers = [str(number) for number in range(len(classes))]
+    if strays := [name for name in images.classes if name not in numbers]:
+        raise InputError(
+            f"{path} has the label {strays[0]}, but lists {len(classes)} classes. "
+            f"Number them from 0 to {len(classes) - 1}."
+        )
+    return replace(images.with_classes(numbers), classes=tuple(classes))
