@@ -1,5 +1,6 @@
 """Forces and stress as derivatives of a network's energy."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -12,13 +13,16 @@ from equipact.models.graph.network import GraphNetwork, graph_numbers
 from equipact.nn.graph.checks import check_positions
 from equipact.nn.graph.neighbours import per_graph
 
+Results = dict[str, Tensor]
+
 
 class Potential(nn.Module):
     """Add F = -dE/dx and, if `stress`, σ = dE/dε / V to a network with a scalar output `energy`.
 
-    It is called like the network. Energy is (G,), forces are (N, dim), and stress is (G, 3, 3)
-    with ASE's sign; a structure with no volume has zero stress. It works under `torch.no_grad`
-    and `torch.inference_mode`, where it is fastest; elsewhere the results can be trained on.
+    It is called like the network, and a call may override `stress`. Energy is (G,), forces are
+    (N, dim), and stress is (G, 3, 3) with ASE's sign, or zero where there is no volume. It works
+    under `torch.no_grad` and `torch.inference_mode`, where it is fastest; elsewhere the results
+    can be trained on.
 
     >>> from equipact.models import SchNet
     >>> model = Potential(SchNet(outputs={"energy": "scalar"}, features=8, cutoff=3.0), stress=True)
@@ -46,39 +50,52 @@ class Potential(nn.Module):
             outputs["stress"] = "tensor(2)"
         return Contract(self.network.group, inputs=self.network.input_laws, outputs=outputs)
 
-    def forward(self, pos: Tensor, **inputs: Any) -> dict[str, Tensor]:
+    def forward(self, pos: Tensor, *, stress: bool | None = None, **inputs: Any) -> Results:
         check_positions("pos", pos, self.network.options.dim)
-        trainable = torch.is_grad_enabled()
-        if torch.is_inference_mode_enabled():
-            with torch.inference_mode(False), torch.no_grad():
-                copies = {k: v.clone() if isinstance(v, Tensor) else v for k, v in inputs.items()}
-                return self.forward(pos.clone(), **copies)
-        with torch.enable_grad():
-            results = self._differentiate(pos, inputs, trainable)
-        return results if trainable else {name: value.detach() for name, value in results.items()}
+        return with_forces(self.network, pos, inputs, self.stress if stress is None else stress)
 
-    def _differentiate(
-        self, pos: Tensor, inputs: dict[str, Any], trainable: bool
-    ) -> dict[str, Tensor]:
-        # A fresh view, so that nothing else computed from the caller's pos counts towards forces.
-        pos = pos.view_as(pos) if pos.requires_grad else pos.detach().requires_grad_()
-        strained, variables = pos, [pos]
-        if self.stress:
-            if inputs.get("cell") is None:
-                raise InputError("Stress needs a cell. Pass one, or build with stress=False.")
-            batch, graphs = graph_numbers(pos, inputs.get("batch"), inputs.get("graphs"))
-            cell = per_graph("cell", inputs["cell"], graphs, (3, 3)).to(pos.dtype)
-            variables.append(cell.new_zeros(cell.shape, requires_grad=True))
-            strain = (variables[1] + variables[1].mT) / 2
-            strained = pos + (pos[:, :, None] * strain.index_select(0, batch)).sum(1)
-            inputs = {**inputs, "cell": cell + (cell[..., None] * strain[:, None]).sum(2)}
-        results: dict[str, Tensor] = self.network(strained, **inputs)
-        gradients = torch.autograd.grad(
-            results["energy"].sum(), variables, create_graph=trainable, materialize_grads=True
-        )
-        results["forces"] = -gradients[0]
-        if self.stress:
-            a, b, c = cell.unbind(1)
-            volume = (torch.linalg.cross(a, b) * c).sum(1).abs()[:, None, None]
-            results["stress"] = gradients[1] / volume.masked_fill(volume == 0, torch.inf)
-        return results
+
+def with_forces(
+    model: Callable[..., Results], pos: Tensor, inputs: dict[str, Any], stress: bool
+) -> Results:
+    """Call `model(pos, **inputs)`, and add the derivatives of its "energy" to its results."""
+    trainable = torch.is_grad_enabled()
+    if torch.is_inference_mode_enabled():
+        with torch.inference_mode(False), torch.no_grad():
+            copies = {k: v.clone() if isinstance(v, Tensor) else v for k, v in inputs.items()}
+            return with_forces(model, pos.clone(), copies, stress)
+    with torch.enable_grad():
+        results = _differentiate(model, pos, inputs, stress, trainable)
+    return results if trainable else {name: value.detach() for name, value in results.items()}
+
+
+def _differentiate(
+    model: Callable[..., Results],
+    pos: Tensor,
+    inputs: dict[str, Any],
+    stress: bool,
+    trainable: bool,
+) -> Results:
+    # A fresh view, so that nothing else computed from the caller's pos counts towards forces.
+    pos = pos.view_as(pos) if pos.requires_grad else pos.detach().requires_grad_()
+    strained, variables = pos, [pos]
+    if stress:
+        if inputs.get("cell") is None:
+            raise InputError("Stress needs a cell. Pass one, or pass stress=False.")
+        check_positions("pos", pos, 3)
+        batch, graphs = graph_numbers(pos, inputs.get("batch"), inputs.get("graphs"))
+        cell = per_graph("cell", inputs["cell"], graphs, (3, 3)).to(pos.dtype)
+        variables.append(cell.new_zeros(cell.shape, requires_grad=True))
+        strain = (variables[1] + variables[1].mT) / 2
+        strained = pos + (pos[:, :, None] * strain.index_select(0, batch)).sum(1)
+        inputs = {**inputs, "cell": cell + (cell[..., None] * strain[:, None]).sum(2)}
+    results = model(strained, **inputs)
+    gradients = torch.autograd.grad(
+        results["energy"].sum(), variables, create_graph=trainable, materialize_grads=True
+    )
+    results["forces"] = -gradients[0]
+    if stress:
+        a, b, c = cell.unbind(1)
+        volume = (torch.linalg.cross(a, b) * c).sum(1).abs()[:, None, None]
+        results["stress"] = gradients[1] / volume.masked_fill(volume == 0, torch.inf)
+    return results

@@ -26,7 +26,7 @@ def propagate(
 
     On a CPU the edges go in chunks, sized by the `width` of a message so that they stay in cache.
     """
-    size = max(CHUNK_FLOATS // width, 256)
+    size = max(CHUNK_FLOATS // width, 64)
     if torch.is_grad_enabled():
         # The backward pass of each gather fills a whole node array; this keeps its cost linear.
         size = max(size, edges.nodes)

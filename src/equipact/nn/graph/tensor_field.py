@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,7 +13,8 @@ from equipact.contracts import Contract
 from equipact.errors import ContractError, InputError
 from equipact.laws import Law
 from equipact.laws.coupling import clebsch_gordan, couples
-from equipact.laws.harmonics import MAX_ORDER, spherical_harmonics
+from equipact.laws.harmonics import MAX_ORDER
+from equipact.nn.graph.bundles import Bundles
 from equipact.nn.graph.checks import check_positions, check_positive, check_rows
 from equipact.nn.graph.edges import Edges
 from equipact.nn.graph.passing import GraphLayer, propagate
@@ -31,7 +33,8 @@ class _Source:
     field: int
     copies: int
     targets: tuple[Irrep, ...]
-    coupling: Tensor  # (harmonics, rows, components of the field), in float64
+    coupling: Tensor  # (harmonics, components of the field × rows), in float64
+    diagonal: Tensor  # of all (row, path) pairs, those where the row belongs to the path
 
     @property
     def rows(self) -> list[int]:
@@ -77,6 +80,7 @@ class TensorFieldLayer(GraphLayer):
         for copies, order, parity in self._outputs:
             widths[order, parity] = widths.get((order, parity), 0) + copies
         self._targets = list(widths)
+        self._ladder = [_rung(order) for order in range(1, max_order)]
         sources = [self._source(number) for number in range(len(self._inputs))]
         self._sources = [source for source in sources if source.targets]
         self._weights = [len(source.targets) * source.copies for source in self._sources]
@@ -89,16 +93,19 @@ class TensorFieldLayer(GraphLayer):
 
     def _source(self, number: int) -> _Source:
         copies, order, parity = self._inputs[number]
-        targets, blocks = [], [np.zeros(((self.max_order + 1) ** 2, 0, 2 * order + 1))]
+        targets, blocks = [], [np.zeros(((self.max_order + 1) ** 2, 2 * order + 1, 0))]
         for result, sign in self._targets:
             for n in range(self.max_order + 1):
                 if couples(order, n, result) and parity * (-1) ** n == sign:
-                    block = np.zeros((len(blocks[0]), 2 * result + 1, 2 * order + 1))
+                    block = np.zeros((*blocks[0].shape[:2], 2 * result + 1))
                     table = clebsch_gordan(order, n, result) * math.sqrt(2 * result + 1)
-                    block[n**2 : (n + 1) ** 2] = table.transpose(1, 2, 0)
+                    block[n**2 : (n + 1) ** 2] = table.transpose(1, 0, 2)
                     targets.append((result, sign))
                     blocks.append(block)
-        return _Source(number, copies, tuple(targets), torch.from_numpy(np.concatenate(blocks, 1)))
+        coupling = torch.from_numpy(np.concatenate(blocks, 2) / self.degree).flatten(1)
+        paths = [path for path, (result, _) in enumerate(targets) for _ in range(2 * result + 1)]
+        diagonal = [row * len(targets) + path for row, path in enumerate(paths)]
+        return _Source(number, copies, tuple(targets), coupling, torch.tensor(diagonal))
 
     def _mixer(self, target: Irrep, width: int) -> nn.Linear:
         fan_in = sum(source.copies * source.targets.count(target) for source in self._sources)
@@ -137,12 +144,15 @@ class TensorFieldLayer(GraphLayer):
         check_rows("h", h, edges.nodes, sum(a * b for a, b in shapes), "this in_law")
         # Inside the layer channels come last, where products and sums over them are fastest.
         blocks = [block.mT.contiguous() for block in split_fields("h", h, shapes, self.in_law)]
+        bundles = Bundles.of(edges)
+        key = ("bundled", self.radial, self.max_order)
+        along = edges.geometry(key, lambda: self._geometry(edges, bundles))
+        widest = max(blocks[s.field].shape[1] * len(s.targets) * s.copies for s in self._sources)
         sums = propagate(
-            self._message,
-            edges,
-            senders=[blocks[source.field] for source in self._sources],
-            along=[edges.with_attr(edges.basis(self.radial)), self._harmonics(edges)],
-            width=max(sum(source.rows) * source.copies for source in self._sources),
+            partial(self._message, blocks),
+            Edges(bundles.receiver, bundles.receiver, x),
+            along=[bundles.senders, *along],
+            width=widest * bundles.slots.shape[1],
         )
         arrived: dict[Irrep, list[Tensor]] = {target: [] for target in self._targets}
         for field, block in zip(self._inputs, blocks, strict=True):
@@ -155,25 +165,37 @@ class TensorFieldLayer(GraphLayer):
         ]
         return self._gated(dict(zip(self._targets, mixed, strict=True)), blocks).to(h.dtype)
 
-    def _harmonics(self, edges: Edges) -> Tensor:
-        def compute() -> Tensor:
-            orders = range(self.max_order + 1)
-            y = torch.cat([spherical_harmonics(n, edges.directions()) for n in orders], dim=1)
-            return y if edges.envelope is None else y * edges.envelope
+    def _geometry(self, edges: Edges, bundles: Bundles) -> list[Tensor]:
+        """The filter's input and Y, slot by slot. Y carries the envelope, and so masks padding."""
+        direction = edges.directions()
+        y = [torch.ones_like(direction[:, :1]) if edges.envelope is None else edges.envelope]
+        if self.max_order:
+            y.append(y[0] * math.sqrt(3) * direction)
+        for rung in self._ladder:
+            y.append((y[-1][:, :, None] * direction[:, None]).flatten(1) @ rung.to(direction))
+        inputs = edges.with_attr(edges.basis(self.radial))
+        return [bundles.gather(inputs), bundles.gather(torch.cat(y, dim=1))]
 
-        return edges.geometry(("harmonics", self.max_order), compute)
+    def _message(
+        self, blocks: list[Tensor], senders: Tensor, inputs: Tensor, harmonics: Tensor
+    ) -> list[Tensor]:
+        """Sum each bundle's messages, by one product over its slots and a field's components.
 
-    def _message(self, *rows: Tensor) -> list[Tensor]:
-        *blocks, basis, harmonics = rows
-        weights = self.filter(basis).split(self._weights, dim=1)
+        That product pairs every row with every path. Doing too much in one large product, and
+        keeping the diagonal, is several times faster than a small product on each edge.
+        """
+        weights = self.filter(inputs.flatten(0, 1)).split(self._weights, dim=1)
+        count, size = senders.shape
+        senders, harmonics = senders.flatten(), harmonics.flatten(0, 1)
         messages = []
-        for source, block, weight in zip(self._sources, blocks, weights, strict=True):
-            coupling = (source.coupling / self.degree).to(harmonics)
-            kernel = (harmonics @ coupling.flatten(1)).unflatten(1, coupling.shape[1:])
-            paths = [path for path, count in enumerate(source.rows) for _ in range(count)]
-            weight = weight.unflatten(1, (len(source.targets), source.copies))
-            weight = weight.index_select(1, torch.tensor(paths, device=weight.device))
-            messages.append(torch.bmm(kernel, block) * weight)
+        for source, weight in zip(self._sources, weights, strict=True):
+            sent = blocks[source.field].unsqueeze(2).index_select(0, senders)
+            paths, rows, inner = len(source.targets), sum(source.rows), size * sent.shape[1]
+            weighted = sent * weight.view(-1, 1, paths, source.copies)
+            kernel = (harmonics @ source.coupling.to(harmonics)).view(count, inner, rows)
+            pairs = torch.bmm(kernel.mT, weighted.view(count, inner, paths * source.copies))
+            pairs = pairs.view(count, rows * paths, source.copies)
+            messages.append(pairs.index_select(1, source.diagonal.to(pairs.device)))
         return messages
 
     def _gated(self, mixed: dict[Irrep, Tensor], before: list[Tensor]) -> Tensor:
@@ -190,3 +212,11 @@ class TensorFieldLayer(GraphLayer):
                 block = block + before[self._inputs.index(field)]
             parts.append(block.mT.flatten(1))
         return torch.cat(parts, dim=1)
+
+
+def _rung(order: int) -> Tensor:
+    """The matrix that takes the flattened Y_l(u) ⊗ u to Y_(l+1)(u)."""
+    table = clebsch_gordan(order, 1, order + 1)
+    # Along the polar axis only the middle harmonic is not zero, and it is sqrt(2l + 1).
+    scale = math.sqrt((2 * order + 3) / (2 * order + 1)) / table[order, 1, order + 1]
+    return torch.from_numpy(scale * table).flatten(0, 1)

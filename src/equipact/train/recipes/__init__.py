@@ -13,6 +13,7 @@ RECIPES = {
     "nbody": "nbody:NBody",
     "qm9": "qm9:QM9",
     "property": "property:Property",
+    "forces": "forces:Forces",
     "autoencoder": "autoencoder:Autoencoder",
 }
 

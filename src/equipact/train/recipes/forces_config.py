@@ -1,0 +1,85 @@
+"""The settings of the `forces` recipe."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from equipact.train.recipes.networks import NetworkConfig
+
+_SPELLINGS = {"a": "angstrom", "å": "angstrom", "ang": "angstrom", "ha": "hartree", "ry": "rydberg"}
+
+
+class ForcesConfig(NetworkConfig):
+    data: Path
+    """A file or folder of structures with energies and forces, and optionally stress."""
+    test: Path | None = None
+    """Held-out structures. Else test_share of the data is held out."""
+    validation_share: float = Field(0.05, ge=0, lt=1)
+    """Share of the data that picks the best weights."""
+    test_share: float = Field(0.1, ge=0, lt=1)
+    """Share of the data that is held out when there is no test file."""
+    energy_key: str | None = None
+    """The label of each frame's total energy. By default energy or REF_energy."""
+    forces_key: str | None = None
+    """The label of the forces. By default forces, force or REF_forces."""
+    stress_key: str | None = None
+    """The label of the stress, with ASE's sign. By default stress or REF_stress, if present."""
+    virial_key: str | None = None
+    """The label of -stress × volume, for frames with no stress. By default virial or virials."""
+    energy_unit: Literal["eV", "meV", "kcal/mol", "kJ/mol", "hartree", "rydberg"] | None = None
+    """eV, meV, kcal/mol, kJ/mol, hartree or rydberg. By default eV, and kcal/mol for MD17 files."""
+    length_unit: Literal["angstrom", "bohr", "nm"] = "angstrom"
+    """The unit of positions and cells in the files."""
+    force_unit: Literal["eV/angstrom", "hartree/bohr", "rydberg/bohr"] | None = None
+    """eV/angstrom, hartree/bohr or rydberg/bohr. By default the energy unit per length unit."""
+    stress_unit: Literal["eV/angstrom^3", "GPa", "kbar", "bar"] | None = None
+    """eV/angstrom^3, GPa, kbar or bar. By default the energy unit per cubed length unit."""
+    energy_weight: NonNegativeFloat = 2.0
+    """Weight of the error of the energy per atom, in eV. At 0 the label is not read."""
+    force_weight: NonNegativeFloat = 1.0
+    """Weight of the length of the force error, in eV/Å. At 0 the label is not read."""
+    stress_weight: NonNegativeFloat = 5.0
+    """Weight of the norm of the stress error, in eV/Å³. At 0 the label is not read."""
+    model: Literal["tfn", "egnn", "schnet", "gnn"] = "tfn"
+    """The graph network. Radial Field has no features to read an energy from."""
+    features: PositiveInt = 32
+    layers: PositiveInt = 3
+    cutoff: PositiveFloat = 5.0
+    """Neighbour radius in Å."""
+    radial: PositiveInt = 16
+    """Radial basis functions."""
+    max_order: PositiveInt = 2
+    """The highest order l of the TFN's features."""
+    steps: PositiveInt | None = 4000
+    """Optimiser steps. Unless given, chosen from the data so that a run takes under ten minutes."""
+    batch_size: PositiveInt = 8
+    """Frames per step, over all processes together. Unless given, fewer for larger structures."""
+    optimizer: Literal["adamw", "adam", "sgd", "soap"] = "soap"
+    lr: PositiveFloat = 5e-3
+    schedule: Literal["cosine", "linear", "constant"] = "linear"
+    clip: NonNegativeFloat = 10.0
+    validations: PositiveInt | None = 20
+
+    @field_validator("energy_unit", "length_unit", "force_unit", "stress_unit", mode="before")
+    @classmethod
+    def _spell_out(cls, unit: Any) -> Any:
+        """Accept the usual short names, as in Ha/bohr and eV/Å^3."""
+        if not isinstance(unit, str):
+            return unit
+        name, caret, power = unit.replace(" ", "").replace("³", "^3").partition("^")
+        parts = (_SPELLINGS.get(part.casefold(), part) for part in name.split("/"))
+        return "/".join(parts) + caret + power
+
+    @model_validator(mode="after")
+    def _has_labels(self) -> Self:
+        if not (self.energy_weight or self.force_weight):
+            raise ValueError("energy_weight and force_weight are both 0. Make one positive.")
+        return self
