@@ -21,15 +21,20 @@ def keep_freed_memory() -> None:
 
 
 def interleaved(sides: Mapping[str, Callable[[], object]], rounds: int = 5) -> dict[str, float]:
-    """Median seconds of each side. Sides take turns, so that a busy spell slows them all."""
+    """Median seconds of each side. Sides take turns, so that a busy spell slows them all.
+
+    On one CPU thread the clock is the process's CPU time, to which other programs add little.
+    """
+    alone = torch.get_num_threads() == 1 and not torch.cuda.is_initialized()
+    clock = time.process_time if alone else time.perf_counter
     times: dict[str, list[float]] = {name: [] for name in sides}
     for _ in range(1 + rounds):
         for name, side in sides.items():
-            start = time.perf_counter()
+            start = clock()
             side()
             if torch.cuda.is_initialized():
                 torch.cuda.synchronize()
-            times[name].append(time.perf_counter() - start)
+            times[name].append(clock() - start)
     return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
 
 

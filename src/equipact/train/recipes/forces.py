@@ -1,7 +1,7 @@
 """Learn an interatomic potential from energies, forces and stress."""
 
 import itertools
-import warnings
+import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -39,6 +39,7 @@ METRIC_UNITS = {
     **{"force_mae": "eV/Å", "force_rmse": "eV/Å", "stress_mae": "eV/Å³"},
 }
 _INPUTS = ("pos", "z", "batch", "cell", "pbc")
+_log = logging.getLogger(__name__)
 
 
 class Forces(Recipe[ForcesConfig]):
@@ -107,7 +108,7 @@ class Forces(Recipe[ForcesConfig]):
         return ForceField(network, self.metadata)
 
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
-        """Return the mean over frames of weighted norms of the errors, which no rotation changes."""
+        """Return the mean over frames of the errors' weighted norms, which no rotation changes."""
         return self._weighted(self._errors(model, batch), batch).mean()
 
     def measure(self, model: nn.Module, batches: Iterable[Batch]) -> Metrics:
@@ -137,7 +138,7 @@ class Forces(Recipe[ForcesConfig]):
         return write_predictions(out, self._predictions(model, read_structures(source)))
 
     def _errors(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        """Prediction minus label, for each label that the batch has; zero where a frame lacks it."""
+        """Prediction minus label, for each label in the batch; zero where a frame lacks it."""
         known = {name: batch[name].isfinite() for name in ("energy", "forces", "stress")}
         stress = bool(known["stress"].any())
         results = model(**{key: batch[key] for key in _INPUTS}, stress=stress)
@@ -201,10 +202,9 @@ def _frames(path: Path) -> list[Structure]:
     if not kept:
         raise InputError(f"{path} holds only isolated atoms, which have no forces to learn.")
     if len(kept) < len(frames):
-        warnings.warn(
+        _log.warning(
             f"{path}: {len(frames) - len(kept)} isolated atom(s) were left out. Each element's "
-            "offset is fitted to the other frames, so a lone atom's energy is not learnt.",
-            stacklevel=1,
+            "offset is fitted to the other frames, so a lone atom's energy is not learnt."
         )
     return kept
 
@@ -243,9 +243,8 @@ def _normalisation(
     scale = float(np.sqrt(np.square(spread).mean()))
     stated = config.energy_unit or config.force_unit or frames[0].units
     if config.force_weight and scale > SUSPECT_FORCE and not stated:
-        warnings.warn(
+        _log.warning(
             f"{config.data}: the forces have a root mean square of {scale:.3g}, which is very "
-            "large for eV/Å. If the file is in kcal/mol or kJ/mol, say so with --energy-unit.",
-            stacklevel=1,
+            "large for eV/Å. If the file is in kcal/mol or kJ/mol, say so with --energy-unit."
         )
     return {"offsets": offsets[:, None].tolist(), "scale": [max(scale, 1e-3)]}
