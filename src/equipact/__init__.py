@@ -6,7 +6,7 @@ Names resolve on first use, so that `import equipact` does not import torch.
 import importlib
 from typing import Any
 
-_SUBMODULES = ("dynamics", "models", "nn", "testing")
+_SUBMODULES = ("datacheck", "dynamics", "symmetrize", "models", "nn", "ssl", "testing")
 _NAMES = {
     "errors": ("EquipactError", "ContractError", "InputError", "ModelError"),
     "groups": (
@@ -16,13 +16,13 @@ _NAMES = {
     "laws": (
         *("Law", "scalar", "pseudoscalar", "point", "vector", "pseudovector", "tensor", "voigt"),
         *("cell", "irreps", "irrep", "regular", "quotient", "index", "batch", "image", "labels"),
-        *("fixed", "ignore", "custom"),
+        *("fixed", "ignore", "custom", "restricted"),
     ),
     "contracts": ("Contract", "presets"),
     "auditor": ("audit", "discover", "replay", "Report", "Tolerance"),
-    "symmetrize": ("GroupAverage", "FrameAverage"),
+    "symmetrize": ("GroupAverage", "FrameAverage", "Relaxed", "RelaxedLayer"),
     "train": ("load",),
-    "datacheck": ("check_data",),
+    "datacheck": ("check_data", "symmetry_cost"),
 }
 _HOME = {name: module for module, names in _NAMES.items() for name in names}
 

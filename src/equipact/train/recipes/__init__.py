@@ -15,6 +15,9 @@ RECIPES = {
     "property": "property:Property",
     "forces": "forces:Forces",
     "autoencoder": "autoencoder:Autoencoder",
+    "star": "star:Star",
+    "rotated-digits": "rotated_digits:RotatedDigits",
+    "classify": "classify:Classify",
 }
 
 

@@ -1,0 +1,116 @@
+"""Encoders by name: the built-in ones, torchvision's, timm's, and the user's own."""
+
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from equipact.errors import InputError, ModelError, require, suggest
+from equipact.ssl.encoders import Encoder, SmallEncoder
+
+RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152")
+_OTHER_FORMS = "timm:NAME, group:D(4) or file.py:factory"
+
+
+def build_encoder(name: str, *, width: int | None = None, pretrained: bool = False) -> Encoder:
+    """Return the encoder of this name, for colour images in [0, 1].
+
+    `name` is "small", a torchvision ResNet such as "resnet50", "timm:NAME", "group:GROUP" for our
+    group ResNet, or "file.py:factory" for a function in a file that has already been imported.
+    `width` is that of the first layer of "small" and "group:". `pretrained` downloads
+    torchvision's or timm's weights.
+
+    >>> import torch
+    >>> build_encoder("small", width=8)(torch.rand(2, 3, 32, 32)).shape
+    torch.Size([2, 64])
+    """
+    plain = name.casefold()
+    kind, detail = plain.partition(":")[0], name.partition(":")[2]
+    if width is not None and kind not in ("small", "group"):
+        raise InputError(f"Only the small and group encoders take a width, not {name}.")
+    if pretrained and kind not in (*RESNETS, "timm"):
+        raise InputError(f"Only torchvision and timm have pretrained weights, not {name}.")
+    sizes = {"width": width} if width else {}
+    if is_factory(name):
+        return Encoder(_call_factory(name))
+    if plain == "small":
+        return Encoder(SmallEncoder(**sizes))
+    if kind == "group":
+        from equipact.models.image import GroupResNet
+
+        classifier = GroupResNet(detail or "D(4)", **sizes)  # type: ignore[arg-type]
+        return Encoder(nn.Sequential(*list(classifier.children())[:-1]))
+    if plain not in RESNETS and kind != "timm":
+        hint = suggest(name, ("small", *RESNETS))
+        raise InputError(f"There is no encoder {name!r}. {hint} Or give {_OTHER_FORMS}.")
+    try:
+        return _from_timm(detail, pretrained) if kind == "timm" else _resnet(plain, pretrained)
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"Cannot get {name}: {error}") from error
+
+
+def is_factory(name: str) -> bool:
+    return name.rpartition(":")[0].casefold().endswith(".py")
+
+
+def import_factory(name: str) -> None:
+    """Run the file of "file.py:factory". Call it only for a name that the user has typed."""
+    if not is_factory(name):
+        return
+    file = Path(name.rpartition(":")[0]).expanduser().resolve()
+    if not file.is_file():
+        raise InputError(f"There is no file {file}. Check the path in {name}.")
+    if (known := sys.modules.get(file.stem)) and getattr(known, "__file__", "") == str(file):
+        return
+    if known or file.stem in sys.stdlib_module_names:
+        raise InputError(f"Python already has a module called {file.stem}. Rename {file}.")
+    spec: Any = importlib.util.spec_from_file_location(file.stem, file)
+    sys.modules[file.stem] = module = importlib.util.module_from_spec(spec)
+    sys.path.append(str(file.parent))
+    try:
+        spec.loader.exec_module(module)
+    except Exception as error:
+        del sys.modules[file.stem]
+        raise ModelError(f"Importing {file} raised {error!r}") from error
+
+
+def _call_factory(name: str) -> nn.Module:
+    """A run folder can name a factory, so this imports nothing: a shared run must run no code."""
+    file, _, function = name.rpartition(":")
+    stem = Path(file).stem
+    if stem not in sys.modules or stem in sys.stdlib_module_names:
+        raise InputError(
+            f"This encoder is built by {name}, and loading runs no file on its own. If you trust "
+            f"it, add --encoder {name} to embed, export or evaluate; in Python, import {stem} first."
+        )
+    names = vars(sys.modules[stem])
+    if function not in names:
+        public = [key for key, value in names.items() if callable(value) and key[0] != "_"]
+        raise InputError(f"{file} has no {function!r}. {suggest(function, public)}")
+    try:
+        backbone = names[function]()
+    except Exception as error:
+        raise ModelError(f"Calling {name} with no arguments raised {error!r}") from error
+    if not isinstance(backbone, nn.Module):
+        raise InputError(f"{name} must return a torch module, not {type(backbone).__name__}.")
+    return backbone
+
+
+def _resnet(name: str, pretrained: bool) -> Encoder:
+    models = require("torchvision.models", "vision")
+    backbone = models.get_model(name, weights="DEFAULT" if pretrained else None)
+    backbone.fc = nn.Identity()
+    return Encoder(backbone)
+
+
+def _from_timm(name: str, pretrained: bool) -> Encoder:
+    try:
+        import timm
+    except ImportError as error:
+        raise InputError("A timm: encoder needs timm. Run: pip install timm") from error
+    if not timm.is_model(name):
+        raise InputError(f"timm has no model {name!r}. {suggest(name, timm.list_models())[:200]}")
+    backbone: Any = timm.create_model(name, pretrained=pretrained, num_classes=0)
+    return Encoder(backbone, backbone.pretrained_cfg["mean"], backbone.pretrained_cfg["std"])
