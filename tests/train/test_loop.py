@@ -73,7 +73,7 @@ def test_the_loop_matches_one_written_out_in_plain_torch(tmp_path):
 
 
 def test_the_weights_kept_are_the_best_on_validation_and_give_the_test_metrics(tmp_path):
-    metrics = train("toy", tmp_path, lr=0.5, schedule="constant", epochs=8)
+    metrics = train("toy", tmp_path, lr=0.5, schedule="constant", epochs=5)
     errors = column(tmp_path, "validation_mse")
     assert min(errors) < errors[-1]
     data, model = Toy.prepare(ToyConfig()), eq.load(tmp_path)

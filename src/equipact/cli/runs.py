@@ -1,22 +1,27 @@
 """`equipact evaluate`, `predict` and `card`: the commands that use a trained run."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from equipact.errors import InputError
-from equipact.render import report_format, save, to_text
+from equipact import render
+
+Switch = Annotated[bool, Parameter(negative=())]
+Files = Annotated[tuple[Path, ...], Parameter(negative=())]
 
 
 def evaluate(
     run: Path,
     data: Path | None = None,
     *,
+    labels: Path | None = None,
     split: Literal["train", "validation", "test"] = "test",
-    out: Path | None = None,
     device: str = "cpu",
     audit: bool = True,
+    save: Files = (),
+    json: Switch = False,
 ) -> None:
     """Measure a trained run's accuracy and, as a separate claim, audit its symmetry.
 
@@ -26,24 +31,25 @@ def evaluate(
         The run folder.
     data
         A labelled file, all of which is used. By default, a split of the run's own data.
+    labels
+        A CSV file with the labels of that file, for a run of the property recipe.
     split
         Which split of the run's own data.
-    out
-        Also write the report here: .json, .html, .md or .txt.
     device
         Where the model runs, such as cuda.
     audit
         Audit the weights on the first samples.
+    save
+        Also write the report to this .html, .json or .md file. Can be repeated.
+    json
+        Print JSON instead of text.
     """
     from equipact import train
     from equipact.train.card import describe_evaluation
 
-    _check_report_path(out, run)
-    result = train.evaluate(run, data, split=split, device=device, audit=audit)
-    document = describe_evaluation(run, result)
-    print(to_text(document))
-    if out is not None:
-        save(document, result, out)
+    _check_report_paths(save, run)
+    result = train.evaluate(run, data, labels=labels, split=split, device=device, audit=audit)
+    _show(describe_evaluation(run, result), result, save, json)
 
 
 def predict(
@@ -52,7 +58,7 @@ def predict(
     *,
     out: Path,
     device: str = "cpu",
-    overwrite: Annotated[bool, Parameter(negative=())] = False,
+    overwrite: Switch = False,
 ) -> None:
     """Write a trained run's predictions for a file, a batch at a time.
 
@@ -75,30 +81,35 @@ def predict(
     print(f"Wrote {count:,} prediction{'s' * (count != 1)} to {out}.")
 
 
-def card(run: Path, *, out: Path | None = None) -> None:
+def card(run: Path, *, save: Files = (), json: Switch = False) -> None:
     """Describe a trained run: its data, settings, contract, and what was and was not measured.
 
     Parameters
     ----------
     run
         The run folder.
-    out
-        Also write the card here: .md, .html, .json or .txt.
+    save
+        Also write the card to this .html, .json or .md file. Can be repeated.
+    json
+        Print JSON instead of text.
     """
     from equipact.train.card import model_card
 
-    _check_report_path(out, run)
-    document, facts = model_card(run)
-    print(to_text(document))
-    if out is not None:
-        save(document, facts, out)
+    _check_report_paths(save, run)
+    _show(*model_card(run), save, json)
 
 
-def _check_report_path(out: Path | None, run: Path) -> None:
-    from equipact.train.run import FILES
+def _check_report_paths(paths: tuple[Path, ...], folder: Path) -> None:
+    from equipact.train.run import check_not_own
 
-    if out is None:
-        return
-    report_format(out)
-    if out.resolve() in [(run / name).resolve() for name in FILES]:
-        raise InputError(f"{out} is one of the run's own files. Give another --out.")
+    for path in paths:
+        render.report_format(path)
+        check_not_own(folder, path)
+
+
+def _show(
+    document: render.Document, data: Mapping[str, Any], paths: tuple[Path, ...], json: bool
+) -> None:
+    print(render.to_json(data) if json else render.to_text(document))
+    for path in paths:
+        render.save(document, data, path)

@@ -24,14 +24,14 @@ class _Parser(argparse.ArgumentParser):
 def train(*arguments: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> int:
     """Train a recipe, or what a TOML file describes. See `equipact train RECIPE --help`."""
     recipe = arguments[0] if arguments and not arguments[0].startswith("-") else None
-    flags = list(arguments[1:] if recipe else arguments)
+    flags = [_respell(flag) for flag in (arguments[1:] if recipe else arguments)]
     parser = _common_parser()
     common = parser.parse_known_args(flags)[0]
     if recipe is None and (common.help or not flags):
         parser.print_help()
         return 0 if common.help else 2
 
-    from equipact.render import to_text
+    from equipact.render import to_json, to_text
     from equipact.train import start
     from equipact.train.card import describe_result
     from equipact.train.engine import Interrupted, is_leader
@@ -49,13 +49,14 @@ def train(*arguments: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> i
         parser.print_help()
         return 0
     settings = _parse(parser, flags, chosen.config_type)
+    del settings["json"]
     try:
         metrics = start.train(recipe, progress=not settings.pop("quiet"), **settings)
     except Interrupted as stop:
         print(stop, file=sys.stderr)
         return SIGNALLED + stop.signal_number
     if is_leader():
-        print(to_text(describe_result(common.out, metrics)))
+        print(to_json(metrics) if common.json else to_text(describe_result(common.out, metrics)))
     return 0
 
 
@@ -73,6 +74,7 @@ def _common_parser() -> _Parser:
         "--resume": "Go on from the checkpoint in DIR. The recipe may be left out.",
         "--overwrite": "Replace the run in DIR.",
         "--quiet": "Show no progress.",
+        "--json": "Print the results as JSON.",
     }.items():
         parser.add_argument(flag, action="store_true", help=text)
     parser.add_argument("-h", "--help", action="store_true", help="Show this text.")
@@ -105,14 +107,15 @@ def _add_settings(parser: _Parser, config_type: "type[Config]") -> None:
         )
 
 
-def _parse(parser: _Parser, flags: list[str], config_type: "type[Config]") -> dict[str, Any]:
-    def respell(flag: str) -> str:
-        name, equals, value = flag.partition("=")
-        return name.lower().replace("_", "-") + equals + value if name.startswith("--") else flag
+def _respell(flag: str) -> str:
+    name, equals, value = flag.partition("=")
+    return name.lower().replace("_", "-") + equals + value if name.startswith("--") else flag
 
-    parsed, unknown = parser.parse_known_args([respell(flag) for flag in flags])
+
+def _parse(parser: _Parser, flags: list[str], config_type: "type[Config]") -> dict[str, Any]:
+    parsed, unknown = parser.parse_known_args(flags)
     if unknown:
-        names = [*config_type.model_fields, "out", "preset", "resume", "overwrite", "quiet"]
+        names = [*config_type.model_fields, "out", "preset", "resume", "overwrite", "quiet", "json"]
         known = [f"--{name.replace('_', '-')}" for name in names]
         word = unknown[0].partition("=")[0]
         if not word.startswith("-"):

@@ -35,7 +35,7 @@ def _scramble(values: np.ndarray) -> np.ndarray:
     return (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
 
 
-def read_graphs(path: Path) -> Graphs:
+def read_graphs(path: Path, most_nodes: int) -> Graphs:
     """Read `adjacency` (graphs, n, n) of zeros and ones, with `n_nodes` (graphs,) if padded."""
     arrays = read_arrays(path)
     if "adjacency" not in arrays and len(arrays) != 1:
@@ -45,6 +45,8 @@ def read_graphs(path: Path) -> Graphs:
     if stored.ndim != 3 or stored.shape[1] != stored.shape[2] or not stored.size:
         raise InputError(f"{path}: adjacency needs shape (graphs, n, n), got {stored.shape}.")
     count, width, _ = stored.shape
+    if width > most_nodes:
+        raise InputError(f"{path} has graphs of {width:,} nodes, and the limit is {most_nodes:,}.")
     sizes = arrays.get("n_nodes", np.full(count, width))
     if sizes.shape != (count,) or not np.isin(sizes, np.arange(2, width + 1)).all():
         raise InputError(f"{path}: n_nodes needs {count} whole numbers from 2 to {width}.")

@@ -29,7 +29,12 @@ def read_packed(path: Path) -> Iterator[Structure]:
             f"{path} needs the arrays z and pos, or MD17's z and R, or revised MD17's "
             f"nuclear_charges and coords. It has: {', '.join(arrays) or '(none)'}."
         )
+    for key in arrays.keys() & {"z", "pos", "n_atoms", "cell", "pbc"}:
+        if arrays[key].dtype.kind not in "biuf":
+            raise InputError(f"{path}: {key} must hold numbers, not {arrays[key].dtype}.")
+    either: dict[str, np.ndarray] = {}
     if "n_atoms" not in arrays:
+        either = _per_frame_or_per_atom(arrays)
         arrays = _lay_end_to_end(arrays, path)
     sizes = arrays.pop("n_atoms").astype(np.int64)
     z, pos = arrays.pop("z"), arrays.pop("pos")
@@ -38,12 +43,15 @@ def read_packed(path: Path) -> Iterator[Structure]:
             f"{path}: n_atoms sums to {sizes.sum()}, so z needs that length and pos that many rows "
             f"of 3. Their shapes are {z.shape} and {pos.shape}."
         )
-    if z.dtype.kind not in "iuf" or not np.isin(z, np.arange(1, LAST_ELEMENT + 1)).all():
+    if (sizes < 1).any():
+        raise InputError(f"{path}: n_atoms must be 1 or more, and is {sizes.min()} for a frame.")
+    if not np.isin(z, np.arange(1, LAST_ELEMENT + 1)).all():
         raise InputError(f"{path}: z must hold atomic numbers from 1 to {LAST_ELEMENT}.")
     z, pos = z.astype(np.int64), pos.astype(np.float64)
     cells, pbcs = _cells(arrays, len(sizes), path)
     per_frame = {key: value for key, value in arrays.items() if value.shape[:1] == sizes.shape}
     per_atom = {k: v for k, v in arrays.items() if v.shape[:1] == z.shape and k not in per_frame}
+    per_frame |= either
     ends = sizes.cumsum().tolist()
     for frame, atoms in enumerate(map(slice, [0, *ends], ends)):
         yield Structure(
@@ -56,6 +64,18 @@ def read_packed(path: Path) -> Iterator[Structure]:
             units,
             f"{path}, frame {frame + 1}",
         )
+
+
+def _per_frame_or_per_atom(arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Return the arrays whose shape leaves that open: for water, a dipole or three charges."""
+    frames_and_atoms = arrays["pos"].shape[:2]
+    return {
+        key: value
+        for key, value in arrays.items()
+        if value.shape[:2] == frames_and_atoms
+        and value.shape[1:] in ((3,), (6,), (9,), (3, 3))
+        and key not in ("z", "pos", "cell", "pbc", "forces", "stress")
+    }
 
 
 def _lay_end_to_end(arrays: dict[str, np.ndarray], path: Path) -> dict[str, np.ndarray]:

@@ -10,7 +10,7 @@ from equipact.errors import InputError
 _LIKE_POSITIONS = ("x", "v", "y", "y_velocity")
 
 
-def read_particles(path: Path, *, labelled: bool) -> dict[str, np.ndarray]:
+def read_particles(path: Path, most_particles: int, *, labelled: bool) -> dict[str, np.ndarray]:
     """Read `x`, `v` (systems, particles, dim) and `charge` (systems, particles).
 
     Labels are the later positions `y`, and optionally the later velocities `y_velocity`. An
@@ -25,6 +25,11 @@ def read_particles(path: Path, *, labelled: bool) -> dict[str, np.ndarray]:
     shape = stored["x"].shape
     if len(shape) != 3 or 0 in shape:
         raise InputError(f"{path}: x needs shape (systems, particles, dimensions), got {shape}.")
+    if not 2 <= shape[1] <= most_particles:
+        raise InputError(
+            f"{path}: x has shape {shape}, so {shape[1]:,} particles in a system. "
+            f"It needs 2 to {most_particles:,}."
+        )
     if stored["charge"].shape == (*shape[:2], 1):
         stored["charge"] = stored["charge"][..., 0]
     shapes = {**dict.fromkeys(_LIKE_POSITIONS, shape), "charge": shape[:2], "split": shape[:1]}

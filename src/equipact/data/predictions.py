@@ -14,7 +14,7 @@ from equipact.errors import InputError, require
 Values = Mapping[str, np.ndarray]
 Row = tuple[Structure, Values, Values]
 
-_COMPONENTS = {
+COMPONENTS: dict[tuple[int, ...], list[str]] = {
     (3,): list("xyz"),
     (6,): ["xx", "yy", "zz", "yz", "xz", "xy"],
     (3, 3): [row + column for row in "xyz" for column in "xyz"],
@@ -41,11 +41,25 @@ def write_predictions(out: Path, rows: Iterable[Row]) -> int:
 
 
 def write_records(file: TextIO, records: list[dict[str, Any]], *, header: bool) -> None:
-    """Append CSV lines. A column name that a spreadsheet would run as a formula is quoted."""
+    """Append CSV lines. Text that a spreadsheet would run as a formula gets a leading quote."""
     writer = csv.writer(file, lineterminator="\n")
     if header:
-        writer.writerow(f"'{name}" if name[:1] in "=+-@" else name for name in records[0])
-    writer.writerows(record.values() for record in records)
+        writer.writerow(map(_as_cell, records[0]))
+    writer.writerows(map(_as_cell, record.values()) for record in records)
+
+
+def _as_cell(value: Any) -> Any:
+    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula else value
+
+
+def write_table(out: Path, batches: Iterable[list[dict[str, Any]]]) -> None:
+    """Write batches of records to a CSV file as they come."""
+    if out.suffix.lower() != ".csv":
+        raise InputError(f"--out must end in .csv for this recipe, not {out.suffix!r}.")
+    with out.open("w", encoding="utf-8", newline="") as file:
+        for number, records in enumerate(batches):
+            write_records(file, records, header=number == 0)
 
 
 def columns(values: Values) -> dict[str, float]:
@@ -53,7 +67,7 @@ def columns(values: Values) -> dict[str, float]:
     flat: dict[str, float] = {}
     for key, value in values.items():
         array = np.asarray(value)
-        parts = _COMPONENTS.get(array.shape, [str(i) for i in range(array.size)])
+        parts = COMPONENTS.get(array.shape, [str(i) for i in range(array.size)])
         names = [key] if array.size == 1 else [f"{key}_{part}" for part in parts]
         flat.update(zip(names, array.ravel().tolist(), strict=True))
     return flat
@@ -62,8 +76,8 @@ def columns(values: Values) -> dict[str, float]:
 def _records(
     number: int, structure: Structure, per_frame: Values, per_atom: Values
 ) -> list[dict[str, Any]]:
-    frame = {"frame": number, "formula": structure.to_atoms().get_chemical_formula()}
-    frame |= columns(per_frame)
+    formula = structure.to_atoms().get_chemical_formula()
+    frame = {"frame": number, "file": structure.file, "formula": formula} | columns(per_frame)
     if not per_atom:
         return [frame]
     return [

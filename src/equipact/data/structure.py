@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +10,12 @@ import numpy as np
 from equipact.errors import InputError, require, suggest
 
 LAST_ELEMENT = 118
+MAX_ATOMS = 1_000_000
+
+
+def check_atom_count(count: int, source: str) -> None:
+    if count > MAX_ATOMS:
+        raise InputError(f"{source} has {count:,} atoms, and the limit is {MAX_ATOMS:,}.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,9 +39,15 @@ class Structure:
     units: Mapping[str, str] = field(default_factory=dict)
     source: str = "structure"
 
+    @property
+    def file(self) -> str:
+        """The name of the file that `source` speaks of, without its folder."""
+        return PurePath(self.source.rpartition(", frame ")[0]).name
+
     def __post_init__(self) -> None:
         if len(self.z) == 0:
             raise InputError(f"{self.source} has no atoms.")
+        check_atom_count(len(self.z), self.source)
         if not np.isfinite(self.pos).all():
             atom = int(np.isfinite(self.pos).all(axis=1).argmin()) + 1
             raise InputError(f"{self.source}: the position of atom {atom} is not finite.")

@@ -15,6 +15,7 @@ from equipact.errors import InputError, require
 _COMPRESSED = (".gz", ".bz2", ".xz")
 # ASE takes `.data` for another program's format, and does not know the others.
 _FORMATS = dict.fromkeys((".data", ".lmp"), "lammps-data")
+_NOTES = (".csv", ".tsv", ".md", ".txt", ".toml")  # kept beside the structures in a folder
 _SDF_FIELD = re.compile(r"^>.*?<([^>]+)>.*\n(.*)", re.MULTILINE)
 
 
@@ -24,10 +25,12 @@ def read_structures(path: str | Path) -> Iterator[Structure]:
     Anything that ASE reads is accepted, and also QM9's own XYZ dialect and the npz layouts of
     MD17, revised MD17 and packed molecules. Frames are counted from 1 in messages.
     """
-    path = Path(path)
+    path = Path(path).expanduser()
     if not path.exists():
         raise InputError(f"{path} does not exist.")
-    files = visible_files(path) if path.is_dir() else [path]
+    files = [path]
+    if path.is_dir():
+        files = [file for file in visible_files(path) if file.suffix.lower() not in _NOTES]
     found = False
     for file in files:
         for structure in _read_file(file):
@@ -52,6 +55,8 @@ def visible_files(folder: Path) -> list[Path]:
 def _read_file(path: Path) -> Iterator[Structure]:
     name = Path(path.name.lower())
     suffix = Path(name.stem).suffix if name.suffix in _COMPRESSED else name.suffix
+    if suffix in (".tar", ".zip", ".tgz"):
+        raise InputError(f"{path} is an archive. Unpack it, and give the folder.")
     if suffix == ".npz":
         return read_packed(path)
     if suffix in (".xyz", ".extxyz"):
@@ -64,7 +69,9 @@ def _read_file(path: Path) -> Iterator[Structure]:
 def _read_with_ase(path: Path, suffix: str) -> Iterator[Structure]:
     ase_io = require("ase.io", "atoms")
     is_molecule = suffix == ".pdb" and not _fills_its_cell(path)
-    frames = ase_io.iread(str(path), ":", _FORMATS.get(suffix), do_not_split_by_at_sign=True)
+    # ASE takes a relative name that starts with "postgres" or "mysql" for a server's address.
+    name = str(path.absolute())
+    frames = ase_io.iread(name, ":", _FORMATS.get(suffix), do_not_split_by_at_sign=True)
     for number in itertools.count(1):
         source = f"{path}, frame {number}"
         try:

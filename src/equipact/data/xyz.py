@@ -3,14 +3,20 @@
 import io
 import itertools
 import lzma
+import re
+import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from equipact.data.structure import Structure
+from equipact.data.structure import Structure, check_atom_count
 from equipact.errors import InputError, require
 
+MAX_LINE = 1_000_000
+# ASE knows these keys in one spelling only. In any other, a crystal would be read as a molecule.
+_KEYS = {key.casefold(): key for key in ("Lattice", "Properties", "pbc")}
+_KEY = re.compile(rf"(?<!\S)(?:{'|'.join(_KEYS)})(?=\s*=)", re.IGNORECASE)
 # The columns of QM9's comment line, after "gdb" and the molecule's number.
 QM9_UNITS = {
     **dict.fromkeys(("A", "B", "C"), "GHz"),
@@ -27,10 +33,15 @@ def text_lines(path: Path) -> Iterator[str]:
     formats = require("ase.io.formats", "atoms")
     with io.TextIOWrapper(formats.open_with_compression(str(path), "rb"), "utf-8-sig") as file:
         try:
-            yield from file
+            while line := file.readline(MAX_LINE + 1):
+                if len(line) > MAX_LINE:
+                    raise InputError(
+                        f"{path} has a line of over {MAX_LINE:,} characters, the limit."
+                    )
+                yield line
         except UnicodeDecodeError as error:
             raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-        except (EOFError, OSError, lzma.LZMAError) as error:
+        except (EOFError, OSError, lzma.LZMAError, zlib.error) as error:
             raise InputError(f"{path} is truncated or damaged: {error}") from error
 
 
@@ -60,7 +71,8 @@ def read_xyz(path: Path) -> Iterator[Structure]:
                 f"{source} should start with its number of atoms, but starts with {count[:60]!r}."
                 + (" Check the number of atoms of the frame before." if number > 1 else "")
             )
-        comment = next(lines, "").strip()
+        check_atom_count(int(count), source)
+        comment = _KEY.sub(lambda key: _KEYS[key[0].casefold()], next(lines, "").strip())
         rows = list(itertools.islice(filled, int(count)))
         complete = sum(1 for _ in itertools.takewhile(lambda row: len(row.split()) > 3, rows))
         if complete < int(count):

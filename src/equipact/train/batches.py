@@ -1,6 +1,7 @@
 """Which samples each step sees. The order follows from the seed, so a resumed run repeats it."""
 
 import math
+import signal
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
@@ -9,7 +10,6 @@ import numpy as np
 import torch
 from torch.utils import data as torch_data
 
-from equipact.errors import InputError
 from equipact.train.config import Config
 from equipact.train.recipe import Batch, Dataset
 
@@ -29,8 +29,6 @@ class Plan:
 
     @classmethod
     def of(cls, config: Config, samples: int, *, drop_last: bool) -> Self:
-        if samples == 0:
-            raise InputError("The training set is empty.")
         batch_size = min(config.batch_size, samples)
         per_epoch = samples // batch_size if drop_last else math.ceil(samples / batch_size)
         steps = config.steps or (config.epochs or 1) * per_epoch
@@ -71,7 +69,16 @@ def training_batches(
     shards = _Shards(dataset, rank, processes)
     if not workers:
         return map(shards.__getitem__, steps)
-    return iter(torch_data.DataLoader(shards, None, sampler=steps, num_workers=workers))
+    return iter(
+        torch_data.DataLoader(
+            shards, None, sampler=steps, num_workers=workers, worker_init_fn=_leave_signals
+        )
+    )
+
+
+def _leave_signals(_worker: int) -> None:
+    """Ctrl-C reaches the workers too, which must go on until the checkpoint is written."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def device_of(model: torch.nn.Module) -> torch.device:
@@ -94,8 +101,13 @@ class InOrder:
     config: Config
     device: torch.device
 
+    @property
+    def starts(self) -> range:
+        """The number of each batch's first sample."""
+        return range(0, len(self.dataset), self.config.batch_size)
+
     def __iter__(self) -> Iterator[Batch]:
         size, count = self.config.batch_size, len(self.dataset)
-        for start in range(0, count, size):
+        for start in self.starts:
             indices = np.arange(start, min(start + size, count))
             yield to_device(self.dataset.batch(indices), self.device, self.config)

@@ -10,7 +10,7 @@ from equipact.data.elements import symbols_of
 from equipact.errors import InputError
 from equipact.render import Block, Code, Document, Facts, Heading, Paragraph, Picture
 from equipact.train import run as files
-from equipact.train.run import Run, open_run
+from equipact.train.run import Run, open_run, resume_command
 from equipact.train.storage import FORMAT, read_json
 
 Result = Mapping[str, Any]
@@ -21,9 +21,7 @@ def describe_result(folder: Path, metrics: Result) -> Document:
     facts = [("trained", _length(metrics)), *_held_out(metrics), _symmetry(metrics["audit"])]
     blocks: list[Block] = [Facts(facts)]
     if not metrics["finished"]:
-        blocks.append(
-            Paragraph(f"The time ran out. To go on, run: equipact train --resume --out {folder}")
-        )
+        blocks.append(Paragraph(f"The time ran out. To go on, run: {resume_command(folder)}"))
     return Document(f"{metrics['recipe']}: {folder}", blocks)
 
 
@@ -41,9 +39,7 @@ def model_card(folder: Path) -> tuple[Document, dict[str, Any]]:
     """Return a run's card, and the same facts as plain data."""
     run = open_run(folder)
     if not (run.folder / files.METRICS).is_file():
-        raise InputError(
-            f"{folder} has no results yet. Finish it with: equipact train --resume --out {folder}"
-        )
+        raise InputError(f"{folder} has no results yet. Finish it with: {resume_command(folder)}")
     metrics = read_json(run.folder / files.METRICS)
     contract = run.recipe.contract(run.load_model())
     settings = run.config.model_dump(mode="json", exclude_none=True)
@@ -56,7 +52,7 @@ def model_card(folder: Path) -> tuple[Document, dict[str, Any]]:
         Facts(_held_out(metrics) or [("held-out data", "none, so accuracy was not measured")]),
         Heading("Symmetry"),
         Facts([_symmetry(metrics["audit"])]),
-        *([Code(tomli_w.dumps(contract.to_dict()))] if contract else []),
+        *([Code(contract.to_toml())] if contract else []),
         Heading("Limits"),
         Paragraph(
             "Accuracy was measured on data like the training set, and the audit ran on a few "

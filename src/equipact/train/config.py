@@ -125,7 +125,10 @@ class Config(BaseModel):
     @classmethod
     def _match_choice(cls, value: Any, info: ValidationInfo) -> Any:
         """Accept `EGNN` for "egnn", and TOML's number 32 for "32"."""
-        choices = get_args(cls.model_fields[str(info.field_name)].annotation)
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        choices = get_args(annotation)
+        if isinstance(value, bool) and bool not in (annotation, *choices):
+            raise ValueError("it is not a switch")
         spelt = {choice.casefold(): choice for choice in choices if isinstance(choice, str)}
         return spelt.get(str(value).casefold(), value)
 

@@ -1,7 +1,8 @@
 """Devices, precision and processes, through Lightning Fabric."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, TypeVar
 
 import torch
@@ -73,6 +74,20 @@ def _has_fast_bf16(accelerator: str) -> bool:
     if accelerator == "cuda":
         return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
     return accelerator == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+@contextmanager
+def explaining_memory_errors(config: Config) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        # Torch's CPU allocator raises a plain RuntimeError.
+        if isinstance(error, torch.OutOfMemoryError | MemoryError) or "CPUAllocator" in str(error):
+            raise InputError(
+                f"A batch of {config.batch_size} does not fit in memory. Start again with "
+                "--overwrite and a lower --batch-size, or a smaller model."
+            ) from error
+        raise
 
 
 def on_all(fabric: "Fabric", action: Callable[[], T]) -> T:

@@ -14,11 +14,11 @@ from torch import Tensor, nn
 
 from equipact.train.batches import InOrder, Plan, to_device, training_batches
 from equipact.train.checkpoint import Row, State
-from equipact.train.engine import Interrupted, TrainingError, on_leader
+from equipact.train.engine import Interrupted, TrainingError, explaining_memory_errors, on_leader
 from equipact.train.journal import Journal
 from equipact.train.optimisers import learning_rate
 from equipact.train.recipe import Batch, Data, Metrics
-from equipact.train.run import CHECKPOINT, WEIGHTS, Run
+from equipact.train.run import CHECKPOINT, WEIGHTS, Run, resume_command
 from equipact.train.storage import write_tensors
 
 if TYPE_CHECKING:
@@ -87,7 +87,7 @@ class Loop:
                 if signal_number:
                     raise Interrupted(
                         f"Stopped after step {progress.step} of {self.plan.steps}. To go on, run: "
-                        f"equipact train --resume --out {self.run.folder}",
+                        f"{resume_command(self.run.folder)}",
                         signal_number,
                     )
                 if out_of_time:
@@ -103,9 +103,10 @@ class Loop:
             group["lr"] = learning_rate(config, progress.step, self.plan.steps)
         batch = to_device(batch, fabric.device, config)
         optimiser.zero_grad()
-        terms = objective(lambda model: self.recipe.loss(model, batch))
-        # Gradients are averaged over processes, whose parts of a batch may differ in size.
-        fabric.backward(terms["loss"] * (share * fabric.world_size))
+        with explaining_memory_errors(config):
+            terms = objective(lambda model: self.recipe.loss(model, batch))
+            # Gradients are averaged over processes, whose parts of a batch may differ in size.
+            fabric.backward(terms["loss"] * (share * fabric.world_size))
         shares = torch.stack([term.detach().float() * share for term in terms.values()])
         totals: Any = fabric.all_reduce(shares, reduce_op="sum")
         values = dict(zip(terms, totals.tolist(), strict=True))
@@ -225,7 +226,7 @@ class Loop:
         except OSError as error:
             raise TrainingError(
                 f"{error}. Earlier files are intact. Mend that, then go on from step "
-                f"{self._saved_step} with: equipact train --resume --out {self.run.folder}"
+                f"{self._saved_step} with: {resume_command(self.run.folder)}"
             ) from error
 
     @staticmethod

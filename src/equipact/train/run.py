@@ -1,6 +1,7 @@
 """The run folder: what training writes, and how a model is rebuilt from it."""
 
 import hashlib
+import shlex
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,17 +9,19 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import tomli_w
 import torch
 from torch import nn
 
 from equipact.errors import InputError
 from equipact.train.config import Config
-from equipact.train.recipe import Data, Recipe
+from equipact.train.recipe import Data, Dataset, Recipe
 from equipact.train.recipes import find_recipe
 from equipact.train.storage import (
     FORMAT,
     PARTIAL,
+    checksum,
     read_json,
     read_tensors,
     write_json,
@@ -53,10 +56,12 @@ class Run:
 
     @classmethod
     def describe(cls, folder: Path, recipe_name: str, config: Config, data: Data) -> Self:
+        if not len(data.train):
+            raise InputError("The training set is empty.")
         splits = {"train": data.train, "validation": data.validation, "test": data.test}
         sizes = {name: len(split) for name, split in splits.items() if split is not None}
         paths = {name: getattr(config, name) for name in config.path_fields()}
-        digests = {name: _digest(path) for name, path in paths.items() if path and path.is_file()}
+        digests = {name: _digest(path, data.train) for name, path in paths.items() if path}
         return cls(folder, recipe_name, config, data.metadata, {"sizes": sizes, "sha256": digests})
 
     @property
@@ -101,9 +106,7 @@ class Run:
     def load_model(self, device: str | torch.device = "cpu") -> nn.Module:
         """Return the model with its best weights, in eval mode."""
         path = self.folder / WEIGHTS
-        remedy = (
-            f"To write it from the checkpoint, run: equipact train --resume --out {self.folder}"
-        )
+        remedy = f"To write it from the checkpoint, run: {resume_command(self.folder)}"
         if not path.is_file():
             raise InputError(f"{path} does not exist. {remedy}")
         weights, _ = read_tensors(path, remedy)
@@ -143,6 +146,16 @@ def load(folder: str | Path, device: str | torch.device = "cpu") -> nn.Module:
     return open_run(folder).load_model(device)
 
 
+def resume_command(folder: Path) -> str:
+    return f"equipact train --resume --out {shlex.quote(str(folder))}"
+
+
+def check_not_own(folder: Path, path: Path) -> None:
+    """Refuse to write a result over one of a run's files."""
+    if path.resolve() in [(folder / name).resolve() for name in FILES]:
+        raise InputError(f"{path} is one of the run's own files. Give another name.")
+
+
 def remove_files(folder: Path, names: tuple[str, ...]) -> None:
     """Remove these files of a run, and whatever a killed process left half written."""
     for path in [*(folder / name for name in names), *folder.glob(f"{PARTIAL}*")]:
@@ -152,7 +165,11 @@ def remove_files(folder: Path, names: tuple[str, ...]) -> None:
             path.unlink(missing_ok=True)
 
 
-def _digest(path: Path) -> str:
+def _digest(path: Path, samples: Dataset) -> str:
+    """Hash a file. A folder may be huge, or hold other things, so samples from it stand in."""
+    if path.is_dir():
+        batch = samples.batch(np.unique(np.linspace(0, len(samples) - 1, 16).astype(int)))
+        return checksum(batch, "")
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -11,6 +11,8 @@ from equipact.train.config import RESUMABLE, Config
 from equipact.train.recipes import RECIPES, find_recipe
 from equipact.train.run import Run
 
+MAX_FILE_BYTES = 1_000_000
+
 
 @dataclass(frozen=True)
 class Request:
@@ -30,11 +32,7 @@ class Request:
         path = Path(recipe).expanduser()
         if path.suffix.lower() != ".toml":
             return cls(str(recipe).lower(), None, {}, Path())
-        try:
-            table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-            raise InputError(f"{path} is not valid TOML in UTF-8: {error}") from error
-        settings = {key.lower().replace("-", "_"): value for key, value in table.items()}
+        settings = _read_toml(path)
         if "recipe" not in settings:
             raise InputError(f'{path} needs a line recipe = "...", of: {", ".join(RECIPES)}.')
         name, preset = settings.pop("recipe"), settings.pop("preset", None)
@@ -72,11 +70,36 @@ class Request:
         return config
 
 
+def _read_toml(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        raise InputError(f"There is no file {path}. Check the path.")
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"{path}: a file of settings is limited to {MAX_FILE_BYTES:,} bytes.")
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not valid TOML in UTF-8: {error}.\n"
+            'Text goes in straight quotes, and paths take forward slashes: data = "sets/train.xyz".'
+        ) from error
+    settings: dict[str, Any] = {}
+    for key, value in table.items():
+        name = key.lower().replace("-", "_")
+        if isinstance(value, dict):
+            raise InputError(f"{path}: settings have no sections. Remove the line [{key}].")
+        if name in settings:
+            raise InputError(f"{path} sets {name} twice. Keep one.")
+        settings[name] = value
+    return settings
+
+
 def check_paths(config: Config) -> None:
     for name in config.path_fields():
         path = getattr(config, name)
         if path is not None and not path.exists():
-            raise InputError(f"--{name.replace('_', '-')}: {path} does not exist.")
+            # TOML reads the \t of "data\train.xyz" as a tab.
+            hint = "" if str(path).isprintable() else " In TOML, write / between folders."
+            raise InputError(f"--{name.replace('_', '-')}: {path} does not exist.{hint}")
 
 
 def _with_absolute_paths(

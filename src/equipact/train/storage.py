@@ -77,7 +77,7 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], record: Mapping[str
     # The copy separates tied weights, which safetensors refuses.
     plain = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
     text = json.dumps({"format": FORMAT, **record})
-    header = {"equipact": text, "sha256": _checksum(plain, text)}
+    header = {"equipact": text, "sha256": checksum(plain, text)}
     with replacing(path) as partial:
         partial.write_bytes(safetensors.torch.save(plain, header))
 
@@ -91,14 +91,14 @@ def read_tensors(path: Path, remedy: str) -> tuple[dict[str, Tensor], dict[str, 
     except safetensors.SafetensorError as error:
         raise InputError(f"{path} is damaged: {error}. {remedy}") from error
     text = header.get("equipact", "")
-    if header.get("sha256") != _checksum(tensors, text):
+    if header.get("sha256") != checksum(tensors, text):
         raise InputError(f"{path} is damaged or was edited: its checksum is wrong. {remedy}")
     record = json.loads(text)
     _check_format(record.pop("format"), path)
     return tensors, record
 
 
-def _checksum(tensors: Mapping[str, Tensor], text: str) -> str:
+def checksum(tensors: Mapping[str, Tensor], text: str) -> str:
     digest = hashlib.sha256(text.encode())
     for name, value in sorted(tensors.items()):
         digest.update(f"{name} {value.dtype} {list(value.shape)}".encode())

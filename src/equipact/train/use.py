@@ -1,5 +1,6 @@
 """Use a trained run: measure it on labelled data, audit it, and write its predictions."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,7 +11,7 @@ from torch import nn
 from equipact.errors import InputError
 from equipact.train.batches import InOrder, to_device
 from equipact.train.recipe import Dataset, Metrics
-from equipact.train.run import Run, open_run
+from equipact.train.run import Run, check_not_own, open_run
 from equipact.train.settings import check_paths
 from equipact.train.storage import FORMAT, replacing
 
@@ -21,6 +22,7 @@ def evaluate(
     folder: str | Path,
     data: str | Path | None = None,
     *,
+    labels: str | Path | None = None,
     split: Literal["train", "validation", "test"] = "test",
     device: str = "cpu",
     audit: bool = True,
@@ -28,12 +30,15 @@ def evaluate(
     """Measure a run on all of a labelled file, or on a split of the data that it was trained on.
 
     The metrics are under "test", and the audit of the weights, a separate claim, under "audit".
+    `labels` is a CSV file for `data`, for a recipe that takes one.
 
     >>> evaluate("runs/ethanol", "hot_frames.xyz")["test"]["force_mae"]  # doctest: +SKIP
     """
     run = open_run(folder)
     model = run.load_model(device)
-    dataset = _own_split(run, split) if data is None else run.recipe.read_dataset(Path(data))
+    if data is None and labels is not None:
+        raise InputError("--labels belongs to a file: give that with --data.")
+    dataset = _own_split(run, split) if data is None else _read(run, Path(data), labels)
     metrics = measure_test(run, model, dataset, torch.device(device))
     report = audit_model(run, dataset) if audit else None
     return {
@@ -64,11 +69,14 @@ def predict(
     source, out = Path(source), Path(out)
     if not source.exists():
         raise InputError(f"{source} does not exist.")
+    if out.is_dir():
+        raise InputError(f"--out must be a file, and {out} is a folder.")
     if out.exists() and out.samefile(source):
         raise InputError(f"--out would replace the input, {source}. Give another name.")
     if out.exists() and not overwrite:
         raise InputError(f"{out} exists. Replace it with --overwrite, or give another --out.")
     run = open_run(folder)
+    check_not_own(run.folder, out)
     model = run.load_model(device)
     out.parent.mkdir(parents=True, exist_ok=True)
     with replacing(out) as partial, torch.no_grad(), torch.random.fork_rng(devices=[]):
@@ -98,6 +106,16 @@ def audit_model(run: Run, dataset: Dataset) -> Any:
 def summarise_audit(report: Any, contract: Any) -> dict[str, Any]:
     found = report.to_dict()
     return {"group": str(contract.group), **{k: found[k] for k in ("verdict", "defect", "cause")}}
+
+
+def _read(run: Run, data: Path, labels: str | Path | None) -> Dataset:
+    if "labels" in run.config.path_fields():
+        # The table that the run was trained with says nothing about other data.
+        config = run.config.model_copy(update={"labels": labels and Path(labels)})
+        run = replace(run, config=config)
+    elif labels is not None:
+        raise InputError(f"The recipe {run.recipe_name} takes no --labels.")
+    return run.recipe.read_dataset(data)
 
 
 def _own_split(run: Run, split: str) -> Dataset:

@@ -6,20 +6,20 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from equipact.contracts import Contract
 from equipact.data.graphs import Graphs, erdos_renyi, read_graphs, two_communities
-from equipact.data.predictions import columns, write_records
+from equipact.data.predictions import columns, write_table
 from equipact.errors import InputError
 from equipact.models import Dense
 from equipact.train.batches import InOrder, device_of
 from equipact.train.datasets import Subset, TensorSet, split_indices
 from equipact.train.metrics import Means
 from equipact.train.recipe import Batch, Data, Dataset, Metrics, Recipe
-from equipact.train.recipes.networks import NetworkConfig
+from equipact.train.recipes.networks import MAX_FULL_GRAPH, MAX_GENERATED, NetworkConfig
 
 FAMILIES = {"erdos-renyi": erdos_renyi, "community": two_communities}
 
@@ -29,7 +29,7 @@ class AutoencoderConfig(NetworkConfig):
     """An npz file with adjacency (graphs, n, n), and n_nodes if it is padded. Else generate."""
     graphs: Literal["erdos-renyi", "community"] = "erdos-renyi"
     """Without data: the family of random graphs."""
-    samples: PositiveInt = 5000
+    samples: int = Field(5000, ge=1, le=MAX_GENERATED // 10)
     """Without data: training graphs. Validation and test each have a tenth as many."""
     dim: PositiveInt = 8
     """Dimensions of the embedding, and of the noise that it starts from."""
@@ -78,7 +78,7 @@ class GraphAutoencoder(nn.Module):
         embedding = embedding.to(noise.dtype).view_as(noise)
         squared = (embedding[:, :, None] - embedding[:, None]).square().sum(-1)
         if mask is not None:
-            squared = squared * (mask[:, :, None] & mask[:, None])
+            squared = squared * (mask[:, :, None] * mask[:, None])
         return embedding, self.decoder[0] * squared + self.decoder[1]
 
 
@@ -106,7 +106,7 @@ class Autoencoder(Recipe[AutoencoderConfig]):
             graphs = FAMILIES[config.graphs](2 * (held_out + config.samples), rng)
             test, validation, train = np.split(np.arange(len(graphs)), [held_out, 2 * held_out])
         else:
-            graphs = read_graphs(config.data)
+            graphs = read_graphs(config.data, MAX_FULL_GRAPH)
             train, validation, test = split_indices(len(graphs), (0.1, 0.1), config.split_seed)
         # Small graphs recur, so a held-out one could otherwise have been trained on.
         shapes = graphs.fingerprints()
@@ -143,23 +143,21 @@ class Autoencoder(Recipe[AutoencoderConfig]):
         return {"adjacency": batch["adjacency"][:1, :nodes, :nodes], "noise": noise}
 
     def read_dataset(self, path: Path) -> Dataset:
-        return _as_dataset(read_graphs(path))
+        return _as_dataset(read_graphs(path, MAX_FULL_GRAPH))
 
     def predict(self, model: nn.Module, source: Path, out: Path) -> int:
-        if out.suffix.lower() != ".csv":
-            raise InputError(f"--out must end in .csv for this recipe, not {out.suffix!r}.")
-        count = 0
-        with out.open("w", encoding="utf-8", newline="") as file:
-            for batch in InOrder(self.read_dataset(source), self.config, device_of(model)):
-                embedding = model(**batch)[0].cpu().numpy()
-                records = [
-                    {"graph": count + graph + 1, "node": node + 1}
-                    | columns({"embedding": embedding[graph, node]})
-                    for graph, node in batch["mask"].nonzero().tolist()
-                ]
-                write_records(file, records, header=count == 0)
-                count += len(embedding)
-        return count
+        def records(done: int, batch: Batch) -> list[dict[str, Any]]:
+            embedding = model(**batch)[0].cpu().numpy()
+            return [
+                {"graph": done + graph + 1, "node": node + 1}
+                | columns({"embedding": embedding[graph, node]})
+                for graph, node in batch["mask"].nonzero().tolist()
+            ]
+
+        graphs = self.read_dataset(source)
+        batches = InOrder(graphs, self.config, device_of(model))
+        write_table(out, map(records, batches.starts, batches))
+        return len(graphs)
 
 
 def _pairs(model: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:

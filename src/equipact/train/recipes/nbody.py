@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from equipact.contracts import Contract
 from equipact.data.particles import read_particles
-from equipact.data.predictions import columns, write_records
+from equipact.data.predictions import columns, write_table
 from equipact.dynamics import NBody as Simulator
 from equipact.errors import InputError
 from equipact.models import Dense
@@ -20,7 +20,7 @@ from equipact.train.batches import InOrder, device_of
 from equipact.train.datasets import Subset, TensorSet, split_indices
 from equipact.train.metrics import Means
 from equipact.train.recipe import Batch, Data, Dataset, Metrics, Recipe
-from equipact.train.recipes.networks import NetworkConfig
+from equipact.train.recipes.networks import MAX_FULL_GRAPH, MAX_GENERATED, NetworkConfig
 
 SIMULATORS = {"published": Simulator.published(), "clean": Simulator()}
 HELD_OUT = 2000
@@ -31,9 +31,9 @@ class NBodyConfig(NetworkConfig):
     """An npz file with x, v, charge and y, and optionally y_velocity and split. Else simulate."""
     simulator: Literal["clean", "published"] = "clean"
     """Without data: the conservative simulator, or the paper's, which clips forces."""
-    samples: PositiveInt = 3000
+    samples: int = Field(3000, ge=1, le=MAX_GENERATED)
     """Without data: training systems. Validation and test have as many, up to 2,000 each."""
-    particles: int = Field(5, ge=2)
+    particles: int = Field(5, ge=2, le=100)
     """Without data: particles in a system."""
     horizon: PositiveInt = 1000
     """Simulator steps of 0.001 between input and label."""
@@ -115,7 +115,7 @@ class NBody(Recipe[NBodyConfig]):
             simulator: Simulator | None = SIMULATORS[config.simulator]
             arrays = _simulate(config)
         else:
-            arrays = read_particles(config.data, labelled=True)
+            arrays = read_particles(config.data, MAX_FULL_GRAPH, labelled=True)
             simulator = _simulator_of(arrays, config.horizon)
             if simulator and config.velocity_weight and "y_velocity" not in arrays:
                 state = arrays["x"], arrays["v"], arrays["charge"]
@@ -141,7 +141,7 @@ class NBody(Recipe[NBodyConfig]):
         later, weights = self._later(model, batch), {"y_velocity": self.config.velocity_weight}
         total = batch["x"].new_zeros(())
         for key, value in later.items():
-            # Huber's loss on the length of the error, since per component it would not be isotropic.
+            # Huber's loss on the error's length: per component it would not be isotropic.
             squared, knee = (value - batch[key]).square().sum(-1), self.config.huber
             loss = 2 * knee * ((squared + knee**2).sqrt() - knee) if knee else squared
             total = total + weights.get(key, 1) * loss.mean() / value.shape[-1]
@@ -161,20 +161,18 @@ class NBody(Recipe[NBodyConfig]):
         return self._read(path, labelled=True)
 
     def predict(self, model: nn.Module, source: Path, out: Path) -> int:
-        if out.suffix.lower() != ".csv":
-            raise InputError(f"--out must end in .csv for this recipe, not {out.suffix!r}.")
-        count = 0
-        with out.open("w", encoding="utf-8", newline="") as file:
-            for batch in InOrder(self._read(source, labelled=False), self.config, device_of(model)):
-                later = {k: v.cpu().numpy() for k, v in self._later(model, batch).items()}
-                records = [
-                    {"system": count + system + 1, "particle": particle + 1}
-                    | columns({key: value[system, particle] for key, value in later.items()})
-                    for system, particle in np.ndindex(*batch["charge"].shape)
-                ]
-                write_records(file, records, header=count == 0)
-                count += len(batch["x"])
-        return count
+        def records(done: int, batch: Batch) -> list[dict[str, Any]]:
+            later = {k: v.cpu().numpy() for k, v in self._later(model, batch).items()}
+            return [
+                {"system": done + system + 1, "particle": particle + 1}
+                | columns({key: value[system, particle] for key, value in later.items()})
+                for system, particle in np.ndindex(*batch["charge"].shape)
+            ]
+
+        systems = self._read(source, labelled=False)
+        batches = InOrder(systems, self.config, device_of(model))
+        write_table(out, map(records, batches.starts, batches))
+        return len(systems)
 
     def _later(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
         later = model(**self.audit_example(batch))
@@ -183,7 +181,7 @@ class NBody(Recipe[NBodyConfig]):
         return dict(zip(("y", "y_velocity"), later, strict=True))
 
     def _read(self, path: Path, *, labelled: bool) -> Dataset:
-        arrays = read_particles(path, labelled=labelled)
+        arrays = read_particles(path, MAX_FULL_GRAPH, labelled=labelled)
         if (dim := arrays["x"].shape[-1]) != self.metadata["dim"]:
             raise InputError(f"{path} has {dim} dimensions, and the model {self.metadata['dim']}.")
         return _as_dataset(arrays)
@@ -204,7 +202,7 @@ def _simulator_of(arrays: Mapping[str, np.ndarray], horizon: int) -> Simulator |
     It can then supply the later velocities, which the published set lacks and roll-outs need.
     """
     x, v, charge, y = (arrays[key][:200] for key in ("x", "v", "charge", "y"))
-    if x.shape[-1] != 3:
+    if x.shape[1:] != (5, 3):  # Only the paper's protocol, where the check takes a moment.
         return None
     for simulator in SIMULATORS.values():
         errors = np.abs(simulator.advance(x, v, charge, horizon)[0] - y).max(axis=(1, 2))

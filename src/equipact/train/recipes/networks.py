@@ -2,11 +2,14 @@
 
 from typing import Any, Literal
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt, ValidationInfo, field_validator
 from torch import nn
 
 from equipact.models import graph_network
 from equipact.train.config import Config
+
+MAX_FULL_GRAPH = 2000  # nodes, where every pair is an edge
+MAX_GENERATED = 1_000_000  # samples that a recipe makes up in memory
 
 
 class NetworkConfig(Config):
@@ -18,6 +21,13 @@ class NetworkConfig(Config):
     """Number of message-passing layers."""
     split_seed: NonNegativeInt = 0
     """Decides the held-out samples and generated data, so that runs of any seed share them."""
+
+    @field_validator("features", "layers")
+    @classmethod
+    def _within_limit(cls, value: int, info: ValidationInfo) -> int:
+        if value > (limit := {"features": 2048, "layers": 64}[str(info.field_name)]):
+            raise ValueError(f"the limit is {limit}")
+        return value
 
     def network(self, **options: Any) -> nn.Module:
         return graph_network(self.model, features=self.features, layers=self.layers, **options)

@@ -1,53 +1,17 @@
 """Learn a scalar, vector or tensor label of structures, or of their atoms."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import math
 from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import ClassVar
 
-import numpy as np
-import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
-from torch import Tensor, nn
+from pydantic import Field, PositiveInt
 
 from equipact.data import Structure, read_structures
-from equipact.data.elements import check_elements, elements_of
-from equipact.data.predictions import Row, write_predictions
+from equipact.data.labels import with_labels
 from equipact.errors import InputError, suggest
-from equipact.train.batches import device_of, to_device
-from equipact.train.datasets import GraphSet, join_graphs, split_indices
-from equipact.train.metrics import Means
-from equipact.train.recipe import Batch, Data, Dataset, Metrics, Recipe
-from equipact.train.recipes.networks import NetworkConfig
-from equipact.train.recipes.property_model import PropertyModel, fit_normalisation
-
-SHAPES = {
-    **{"scalar": (), "vector": (3,), "voigt": (6,), "tensor(2)": (3, 3)},
-    **{"pseudoscalar": (), "pseudovector": (3,)},
-}
-PAPER = {
-    **{"features": 128, "layers": 7, "cutoff": 0, "radial": 0, "pool": "mlp", "degree": 1},
-    **{"optimizer": "adam", "lr": 1e-3, "weight_decay": 1e-16, "warmup": 0, "clip": 0},
-    **{"batch_size": 96, "epochs": 1000, "validations": 1000, "precision": "32", "gate": True},
-}
-_INPUTS = ("pos", "z", "batch", "cell", "pbc")
-
-
-class MoleculeConfig(NetworkConfig):
-    model: Literal["egnn", "schnet", "tfn", "gnn"] = "egnn"
-    """The graph network. Radial Field has no features, so it cannot tell elements apart."""
-    cutoff: NonNegativeFloat = 5.0
-    """Neighbour radius, in the file's unit of length; 0 joins all atoms of a molecule."""
-    radial: NonNegativeInt = 16
-    """Radial basis functions; 0 gives EGNN the paper's bare d², and others their own default."""
-    degree: PositiveFloat = 8.0
-    """What summed messages are divided by."""
-    gate: bool = False
-    """Gate EGNN's messages."""
-    pool: Literal["auto", "sum", "mean", "attention", "mlp"] = "auto"
-    """How atoms make up a frame's label. auto: sum if the label grows with size, else attention."""
-    lr: PositiveFloat = 2e-3
-    clip: NonNegativeFloat = 1.0
+from equipact.train.datasets import split_indices
+from equipact.train.recipe import Data, Dataset
+from equipact.train.recipes.molecules import PAPER, SHAPES, MoleculeConfig, MoleculeRecipe, shape_of
 
 
 class PropertyConfig(MoleculeConfig):
@@ -55,6 +19,8 @@ class PropertyConfig(MoleculeConfig):
     """A file or folder of labelled structures."""
     target: str | None = None
     """The label's key, per frame or per atom. Leave it out to see the keys."""
+    labels: Path | None = None
+    """A CSV file with the target, if the structures lack it. One column may name them."""
     law: str | None = None
     """scalar, vector, voigt, tensor(2), pseudoscalar, pseudovector or N*scalar. Else by shape."""
     unit: str = ""
@@ -70,127 +36,6 @@ class PropertyConfig(MoleculeConfig):
     validations: PositiveInt | None = 20
 
 
-MoleculeConfigT = TypeVar("MoleculeConfigT", bound=MoleculeConfig)
-
-
-class MoleculeRecipe(Recipe[MoleculeConfigT]):
-    """What `property` and `qm9` share. They differ in how they read, label and split."""
-
-    monitor = "mae"
-
-    @classmethod
-    def defaults(cls, settings: Mapping[str, Any]) -> Mapping[str, Any]:
-        return {"features": 16, "layers": 3} if settings.get("model") == "tfn" else {}
-
-    @classmethod
-    def label_of(cls, structure: Structure, target: str) -> np.ndarray:
-        return structure.label(target)
-
-    @classmethod
-    def assemble(
-        cls, config: MoleculeConfigT, splits: Sequence[list[Structure]], facts: dict[str, Any]
-    ) -> Data:
-        """Fit the normalisation to the first split. `facts` has target, law, pool and units."""
-        train, law = splits[0], facts["law"]
-        shape = SHAPES[law] if law in SHAPES else (int(law.partition("*")[0]),)
-        metadata = {**facts, "shape": shape, "elements": elements_of(train)}
-        recipe = cls(config, metadata)
-        sets = [GraphSet([recipe._labelled(s) for s in split]) for split in splits]
-        labels = torch.cat([graph["label"] for graph in sets[0].graphs]).numpy()
-        pools = ("attention", "sum") if facts["pool"] == "auto" else (facts["pool"],)
-        fits = {p: fit_normalisation(train, labels, metadata["elements"], law, p) for p in pools}
-        # A tie means that the offsets say nothing, as for a vector. Most such labels add up.
-        metadata["pool"] = min(
-            pools, key=lambda p: sum(fits[p]["scale"]) * (0.99 if p == "sum" else 1)
-        )
-        metadata["normalisation"] = fits[metadata["pool"]]
-        return Data(sets[0], sets[1] or None, sets[2] or None, metadata)
-
-    def build_model(self) -> nn.Module:
-        config, facts = self.config, self.metadata
-        per_atom = facts["pool"] == "none"
-        options = {"cutoff": config.cutoff, "radial": config.radial}
-        network = config.network(
-            outputs={"label": f"({facts['law']})[atom]" if per_atom else facts["law"]},
-            pool="sum" if per_atom else facts["pool"],
-            species=len(facts["elements"]),
-            degree=config.degree,
-            **{name: value for name, value in options.items() if value},
-            **({"gate": config.gate} if config.model == "egnn" else {}),
-        )
-        return PropertyModel(network, facts)
-
-    def loss(self, model: nn.Module, batch: Batch) -> Tensor:
-        """Return the mean length of the scaled error: L1 for a scalar, and isotropic otherwise."""
-        error = (model(**self.audit_example(batch)) - batch["label"]).reshape(
-            len(batch["label"]), -1
-        )
-        if self.metadata["law"] == "voigt":
-            error = torch.cat([error, error[:, 3:]], dim=1)  # Each shear stands for two entries.
-            scale = model.get_buffer("scale")[0]
-        else:
-            scale = model.get_buffer("scale")
-        lengths: Tensor = (error / scale).norm(dim=1)
-        if self.metadata["pool"] != "none":
-            return lengths.mean()
-        atoms = batch["batch"].bincount()
-        return (lengths / atoms[batch["batch"]]).sum() / len(atoms)
-
-    def measure(self, model: nn.Module, batches: Iterable[Batch]) -> Metrics:
-        means = Means()
-        for batch in batches:
-            error = model(**self.audit_example(batch)) - batch["label"]
-            means.add(mae=error.abs(), rmse=error.square())
-        metrics = means.result()
-        return {**metrics, "rmse": metrics["rmse"] ** 0.5}
-
-    def audit_example(self, batch: Batch) -> Any:
-        return {key: batch[key] for key in (_INPUTS if batch["pbc"].any() else _INPUTS[:3])}
-
-    def read_dataset(self, path: Path) -> Dataset:
-        return GraphSet([self._labelled(structure) for structure in read_structures(path)])
-
-    def predict(self, model: nn.Module, source: Path, out: Path) -> int:
-        return write_predictions(out, self._predictions(model, read_structures(source)))
-
-    def _predictions(self, model: nn.Module, structures: Iterator[Structure]) -> Iterator[Row]:
-        target = self.metadata["target"]
-        while chunk := list(itertools.islice(structures, self.config.batch_size)):
-            batch = join_graphs([self._geometry(structure) for structure in chunk])
-            batch = to_device(batch, device_of(model), self.config)
-            values = model(**self.audit_example(batch)).cpu().numpy()
-            for i, structure in enumerate(chunk):
-                if self.metadata["pool"] == "none":
-                    yield structure, {}, {target: values[batch["batch"].cpu().numpy() == i]}
-                else:
-                    yield structure, {target: np.asarray(values[i])}, {}
-
-    def _geometry(self, structure: Structure) -> Batch:
-        check_elements(structure, self.metadata["elements"])
-        if structure.pbc.any() and not self.config.cutoff:
-            raise InputError(f"{structure.source} is periodic, which needs a --cutoff above 0.")
-        dtype = np.float64 if self.config.precision == "64" else np.float32
-        return {
-            "z": torch.from_numpy(structure.z),
-            "pos": torch.from_numpy(structure.pos.astype(dtype)),
-            "cell": torch.from_numpy(structure.cell[None].astype(dtype)),
-            "pbc": torch.from_numpy(structure.pbc[None]),
-        }
-
-    def _labelled(self, structure: Structure) -> Batch:
-        facts = self.metadata
-        label = self.label_of(structure, facts["target"])
-        shape = (len(structure.z) if facts["pool"] == "none" else 1, *facts["shape"])
-        if facts["law"] == "voigt" and label.size == 9 * shape[0]:
-            label = label.reshape(-1, 9)[:, [0, 4, 8, 5, 2, 1]]
-        if label.size != np.prod(shape):
-            raise InputError(
-                f"{structure.source}: label {facts['target']!r} has shape {label.shape}, but the "
-                f"law {facts['law']} needs {np.prod(shape)} number(s) here."
-            )
-        return {**self._geometry(structure), "label": torch.from_numpy(label.reshape(shape))}
-
-
 class Property(MoleculeRecipe[PropertyConfig]):
     """Learn a scalar, vector or tensor label from your own structures."""
 
@@ -199,11 +44,16 @@ class Property(MoleculeRecipe[PropertyConfig]):
 
     @classmethod
     def prepare(cls, config: PropertyConfig) -> Data:
-        structures = list(read_structures(config.data))
-        first, target = structures[0], config.target
-        if target is None:
+        if (target := config.target) is None:
+            first = next(read_structures(config.data))
             raise InputError(f"--target is required. {first.source}: {first.describe_labels()}")
-        label, per_atom = first.label(target), target not in first.info
+        structures = list(read_structures(config.data))
+        count = len(structures)
+        structures += read_structures(config.test) if config.test else ()
+        if config.labels:
+            structures = with_labels(structures, config.labels, target)
+        first = structures[0]
+        label, per_atom = first.label(target), _is_per_atom(first, target, config.law)
         unit = config.unit or first.units.get(target, "")
         facts = {
             "target": target,
@@ -212,11 +62,29 @@ class Property(MoleculeRecipe[PropertyConfig]):
             "units": {"mae": unit, "rmse": unit} if unit else {},
         }
         shares = (config.validation_share, 0 if config.test else config.test_share)
-        parts = split_indices(len(structures), shares, config.split_seed)
+        parts = split_indices(count, shares, config.split_seed)
         splits = [[structures[i] for i in part] for part in parts]
         if config.test:
-            splits[2] = list(read_structures(config.test))
+            splits[2] = structures[count:]
         return cls.assemble(config, splits, facts)
+
+    def read_dataset(self, path: Path) -> Dataset:
+        structures = list(read_structures(path))
+        if self.config.labels:
+            structures = with_labels(structures, self.config.labels, self.metadata["target"])
+        return self.labelled_set(structures)
+
+
+def _is_per_atom(structure: Structure, target: str, law: str | None) -> bool:
+    if target not in structure.info or target not in structure.arrays:
+        return target in structure.arrays
+    if law is None:
+        raise InputError(
+            f"{structure.source}: {target!r} could be a label of the frame or of each of its "
+            f"{len(structure.z)} atoms. Say which with --law, such as vector or scalar."
+        )
+    size = structure.label(target).size
+    return math.prod(shape_of(_choose_law(law, size))) != size
 
 
 def _choose_law(given: str | None, size: int) -> str:

@@ -11,7 +11,7 @@ from equipact.data.elements import check_elements
 from equipact.errors import InputError
 from equipact.train.datasets import split_indices
 from equipact.train.recipe import Data
-from equipact.train.recipes.property import PAPER, MoleculeConfig, MoleculeRecipe
+from equipact.train.recipes.molecules import PAPER, MoleculeConfig, MoleculeRecipe
 
 HARTREE = 27.211386245988  # eV
 UNITS = {"mu": "D", "alpha": "bohr^3", "r2": "bohr^2", "Cv": "cal/(mol K)"}  # The rest are in eV.
