@@ -11,7 +11,7 @@ from equipact.laws.cartesian import (
     vector,
     voigt,
 )
-from equipact.laws.finite import irrep, labels, quotient, regular
+from equipact.laws.finite import irrep, labels, quotient, regular, restricted
 from equipact.laws.images import Image, image
 from equipact.laws.rep import Rep, Sum, direct_sum
 from equipact.laws.spherical import Wigner, irreps
@@ -43,6 +43,7 @@ __all__ = [
     "pseudovector",
     "quotient",
     "regular",
+    "restricted",
     "scalar",
     "tensor",
     "vector",

@@ -1,7 +1,7 @@
 """The feature types of group CNNs, and class labels that a mirror swaps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import final
 
@@ -28,14 +28,15 @@ class Quotient(Rep):
     """
 
     subgroup: Group | None = None
+    mirror: int = 0
 
     def size(self, group: Group) -> int:
-        return len(_cosets(group.linear or C(1), self.subgroup)[0])
+        return len(_cosets(group.linear or C(1), self.subgroup, self.mirror)[0])
 
     def matrix(self, g: Element) -> Array:
         if g.group is None or g.group.linear is None:
             raise ContractError(f"{self} needs an element from `group.elements()`.")
-        leaders, channel_of = _cosets(g.group.linear, self.subgroup)
+        leaders, channel_of = _cosets(g.group.linear, self.subgroup, self.mirror)
         try:
             targets = [channel_of[fingerprint(matrix_of(g) @ leader)] for leader in leaders]
         except KeyError:
@@ -43,17 +44,24 @@ class Quotient(Rep):
         return np.eye(len(leaders))[:, targets]
 
     def __str__(self) -> str:
-        return "regular" if self.subgroup is None else f"quotient({self.subgroup})"
+        mirror = f", mirror={self.mirror}" if self.mirror else ""
+        return "regular" if self.subgroup is None else f"quotient({self.subgroup}{mirror})"
 
 
 @lru_cache(maxsize=64)
-def _cosets(group: Group, subgroup: Group | None) -> tuple[list[Array], dict[bytes, int]]:
+def _cosets(
+    group: Group, subgroup: Group | None, mirror: int
+) -> tuple[list[Array], dict[bytes, int]]:
     if not group.is_finite:
         raise ContractError(f"regular and quotient need a finite group such as D(4), not {group}.")
     members = [matrix_of(g) for g in group.elements()]
     inner = members[:1] if subgroup is None else [matrix_of(g) for g in subgroup.elements()]
     if not {fingerprint(m) for m in inner} <= {fingerprint(m) for m in members}:
         raise ContractError(f"{subgroup} is not a subgroup of {group}.")
+    if mirror:
+        if not isinstance(group, Polygon):
+            raise ContractError(f"mirror={mirror} counts the mirrors of D(n), not of {group}.")
+        inner = [h if np.linalg.det(h) > 0 else members[mirror % group.order] @ h for h in inner]
     leaders: list[Array] = []
     channel_of: dict[bytes, int] = {}
     for member in members:
@@ -106,6 +114,24 @@ def _planar(group: Group) -> Polygon | Orthogonal:
 
 @final
 @dataclass(frozen=True, repr=False)
+class Restricted(Rep):
+    """Each element acts as it does in the larger group `parent`."""
+
+    law: Rep
+    parent: Group
+
+    def size(self, group: Group) -> int:
+        return self.law.size(self.parent)
+
+    def matrix(self, g: Element) -> Array:
+        return self.law.matrix(replace(g, group=self.parent))
+
+    def __str__(self) -> str:
+        return f"restricted({self.law}, {self.parent})"
+
+
+@final
+@dataclass(frozen=True, repr=False)
 class Labels(Rep):
     """A mirror turns class i into class `flip[i]`, in scores and in whole-number targets."""
 
@@ -137,9 +163,24 @@ class Labels(Rep):
         return f"labels(flip={list(self.flip)})"
 
 
-def quotient(subgroup: str | Group) -> Quotient:
-    """Functions on the group that `subgroup` leaves unchanged: |group| / |subgroup| channels."""
-    return Quotient(parse_group(subgroup))
+def quotient(subgroup: str | Group, mirror: int = 0) -> Quotient:
+    """Functions on the group that `subgroup` leaves unchanged: |group| / |subgroup| channels.
+
+    With `mirror=j` the subgroup holds the group's mirror r^j·m in place of m. In D(4),
+    `quotient(D(1), mirror=1)` is the quotient by a diagonal mirror.
+    """
+    return Quotient(parse_group(subgroup), whole_number(mirror, "mirror", 0, MAX_ORDER))
+
+
+def restricted(law: Rep, parent: str | Group) -> Restricted:
+    """A law of `parent` under one of its subgroups, with the parent's channels.
+
+    >>> restricted(regular, "D(4)").size(C(4))
+    8
+    """
+    if not isinstance(law, Rep):
+        raise ContractError(f"restricted takes a feature type such as regular, got {law!r}.")
+    return Restricted(law, parse_group(parent))
 
 
 def irrep(k: int, parity: int = 1) -> PlanarIrrep:

@@ -13,7 +13,7 @@ _VOCABULARY = {
     name: getattr(module, name)
     for module, names in (
         (cartesian, "scalar pseudoscalar point vector pseudovector tensor voigt cell"),
-        (finite, "regular quotient irrep labels"),
+        (finite, "regular quotient restricted irrep labels"),
         (structure, "index batch fixed ignore custom"),
     )
     for name in names.split()
