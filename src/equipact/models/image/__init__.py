@@ -1,0 +1,7 @@
+"""Ready networks for images."""
+
+from equipact.models.image.resnets import GroupResNet, SteerableResNet
+from equipact.models.image.small import P4CNN, Z2CNN, SteerableCNN
+from equipact.models.image.unet import UNet
+
+__all__ = ["P4CNN", "Z2CNN", "GroupResNet", "SteerableCNN", "SteerableResNet", "UNet"]
