@@ -24,7 +24,8 @@ MAX_FILE_BYTES = 1_000_000
 MIRROR = "mirror"
 
 Distinction: TypeAlias = "str | Element | tuple[Any, Any]"
-_KEYS = ("format", "group", "inputs", "outputs", "distinguishes", "preprocessing")
+CLAIMS = ("conservative", "periodic")
+_KEYS = ("format", "group", "inputs", "outputs", "distinguishes", "preprocessing", "claims")
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -34,7 +35,9 @@ class Contract:
     `inputs` has the shape of an example (a dict is keyword arguments, a tuple is positional
     ones), and `outputs` that of the return value. `distinguishes` lists what must change the
     outputs: "mirror", elements, or pairs of examples. `preprocessing` states units and other
-    conventions in words, for the contract card.
+    conventions in words, for the contract card. `claims` adds a potential's physics:
+    "conservative" (forces are minus the energy's gradient) and "periodic" (wrapping atoms or
+    doubling the cell changes nothing).
 
     >>> Contract("E(3) * S(atom)", {"pos": "point[atom]"}, ("scalar", "vector[atom]"))
     Contract('E(3) * S(atom)', inputs={'pos': 'point[atom]'}, outputs=('scalar', 'vector[atom]'))
@@ -45,6 +48,7 @@ class Contract:
     outputs: Laws
     distinguishes: tuple[Distinction, ...]
     preprocessing: str
+    claims: tuple[str, ...]
 
     def __init__(
         self,
@@ -53,12 +57,14 @@ class Contract:
         outputs: Any,
         distinguishes: Distinction | Sequence[Distinction] = (),
         preprocessing: str = "",
+        claims: str | Sequence[str] = (),
     ) -> None:
         object.__setattr__(self, "group", parse_group(group))
         object.__setattr__(self, "inputs", read_laws(inputs, "inputs"))
         object.__setattr__(self, "outputs", read_laws(outputs, "outputs"))
         object.__setattr__(self, "distinguishes", _read_distinctions(distinguishes, self.group))
         object.__setattr__(self, "preprocessing", str(preprocessing))
+        object.__setattr__(self, "claims", _read_claims(claims))
         for place, law in self.laws().items():
             try:
                 law.check_group(self.group)
@@ -116,6 +122,7 @@ class Contract:
                 item.to_dict() if isinstance(item, Element) else item for item in self.distinguishes
             ],
             "preprocessing": self.preprocessing,
+            "claims": list(self.claims),
         }
         return {
             "format": FORMAT,
@@ -165,6 +172,7 @@ class Contract:
     def __repr__(self) -> str:
         laws = f"inputs={as_text(self.inputs)!r}, outputs={as_text(self.outputs)!r}"
         more = f", distinguishes={list(self.distinguishes)!r}" if self.distinguishes else ""
+        more += f", claims={self.claims!r}" if self.claims else ""
         return f"Contract({str(self.group)!r}, {laws}{more})"
 
     def _act(self, g: Element, side: Side, values: Any) -> Any:
@@ -190,3 +198,12 @@ def _read_distinctions(items: Any, group: Group) -> tuple[Distinction, ...]:
                 f"[(left, right)]; got {str(item)[:60]!r}."
             )
     return tuple(found)
+
+
+def _read_claims(claims: Any) -> tuple[str, ...]:
+    names = [
+        str(name).casefold() for name in (claims if isinstance(claims, list | tuple) else [claims])
+    ]
+    for name in set(names) - set(CLAIMS):
+        raise ContractError(f"claims: unknown claim {name!r}. {suggest(name, CLAIMS)}")
+    return tuple(name for name in CLAIMS if name in names)

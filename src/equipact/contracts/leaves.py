@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -162,22 +163,24 @@ def _match_keys(
         raise ContractError(f"{place} is a {type(value).__name__}, so its laws must be {wanted}.")
     by_key = {**_implied_laws(value, by_key), **by_key}
     spare = [
-        str(key) for key, part in parts.items() if key not in by_key and np.ndim(_shaped(part))
+        str(key)
+        for key, part in parts.items()
+        if key not in by_key and isinstance(part, Tensor | np.ndarray) and part.ndim
     ]
-    for key in by_key:
+    for key in (key for key in by_key if key not in parts):
+        if side == "inputs" and not spare:
+            continue
+        remedy = (
+            suggest(key, spare or map(str, parts))
+            if isinstance(key, str)
+            else f"There are {len(parts)} values and {len(laws)} laws."
+        )
         # An absent input is an optional argument, unless an undeclared array suggests a slip.
-        if key not in parts and (side == "outputs" or spare):
-            remedy = (
-                suggest(key, spare or map(str, parts))
-                if isinstance(key, str)
-                else f"There are {len(parts)} values and {len(laws)} laws."
-            )
+        roomy = is_atoms(value) or is_graph(value)
+        slip = not roomy or get_close_matches(str(key), spare, cutoff=0.8)
+        if side == "outputs" or slip:
             raise ContractError(f"{path_text(place, (key,))} has a law but no value. {remedy}")
     return by_key
-
-
-def _shaped(value: Any) -> Any:
-    return value if isinstance(value, Tensor | np.ndarray) else 0
 
 
 def _implied_laws(value: Any, declared: dict[Any, Laws]) -> dict[Any, Laws]:
@@ -191,5 +194,6 @@ def _implied_laws(value: Any, declared: dict[Any, Laws]) -> dict[Any, Laws]:
         return dict.fromkeys(whole, scalar[axis])
     if is_graph(value):
         known: dict[Any, Laws] = {"edge_index": index(axis), "batch": batch(axis), "ptr": fixed}
-        return {key: law for key, law in {**known, "z": scalar[axis]}.items() if key in value}
+        known |= dict.fromkeys(("z", "train_mask", "val_mask", "test_mask"), scalar[axis])
+        return {key: law for key, law in known.items() if key in value}
     return {}

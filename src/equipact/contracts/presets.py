@@ -1,0 +1,120 @@
+"""Contracts for the usual cases.
+
+>>> image_classifier("D(1)")
+Contract('D(1)', inputs='image', outputs='scalar')
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from equipact.contracts.containers import children
+from equipact.contracts.contract import Contract
+from equipact.errors import ContractError, suggest
+from equipact.groups import Group
+from equipact.laws import labels
+
+__all__ = ["dense_image", "graph", "image_classifier", "named", "point_cloud", "potential"]
+
+_POSITION_NAMES = ("pos", "positions", "coors", "coords", "coordinates", "points", "xyz")
+_FEATURE_NAMES = ("x", "h", "z", "feats", "features", "numbers", "mask")
+
+
+def potential(*, conservative: bool = True, distinguishes: Any = ()) -> Contract:
+    """An interatomic potential: an ASE calculator, or a function from `ase.Atoms` to a dict.
+
+    Beside E(3) and the order of atoms it claims that forces are minus the energy's gradient,
+    unless `conservative` is false, and that wrapping atoms or doubling the cell changes nothing.
+    """
+    per_atom = ("numbers", "masses", "initial_charges", "initial_magmoms")
+    return Contract(
+        "E(3) * S(atom)",
+        inputs={"positions": "point[atom]", "cell": "cell", "momenta": "vector[atom]"}
+        | dict.fromkeys(per_atom, "scalar[atom]"),
+        outputs={"energy": "scalar", "forces": "vector[atom]", "stress": "voigt"},
+        distinguishes=distinguishes,
+        claims=("conservative", "periodic") if conservative else ("periodic",),
+    )
+
+
+def point_cloud(
+    outputs: Any = "scalar",
+    *,
+    positions: str = "pos",
+    features: Sequence[str] = (),
+    batched: bool = False,
+    dim: int = 3,
+    mirrors: bool = True,
+    distinguishes: Any = (),
+) -> Contract:
+    """A model of points, (nodes, dim), or (batch, nodes, dim) if `batched`. The axis is `node`.
+
+    With no `features` the example is the one array. Otherwise it is a dict or PyG `Data` with
+    the `positions`, the scalar `features`, and optionally `batch` and `edge_index`.
+    """
+    axes = "[_, node]" if batched else "[node]"
+    inputs: Any = f"point{axes}"
+    if features:
+        names = [features] if isinstance(features, str) else features
+        inputs = {positions: inputs, **dict.fromkeys(names, f"scalar{axes}")}
+        inputs |= {"batch": "batch(node)", "edge_index": "index(node)"}
+    group = f"{'E' if mirrors else 'SE'}({dim}) * S(node)"
+    return Contract(group, inputs, outputs, distinguishes)
+
+
+def graph(outputs: Any = "scalar[node]", *, distinguishes: Any = ()) -> Contract:
+    """A graph model with PyG's names, as arguments or in a `Data`. Nodes and edges are permuted."""
+    inputs = {"x": "scalar[node]", "edge_index": "index(node, edge)", "batch": "batch(node)"}
+    inputs |= dict.fromkeys(("edge_attr", "edge_weight", "edge_type"), "scalar[edge]")
+    return Contract("S(node) * S(edge)", inputs | {"y": "fixed"}, outputs, distinguishes)
+
+
+def image_classifier(
+    group: str | Group = "D(4)", *, flip: Sequence[int] | None = None, distinguishes: Any = ()
+) -> Contract:
+    """Scores that no element changes. With `flip`, a mirror turns class i into `flip[i]`."""
+    return Contract(group, "image", "scalar" if flip is None else labels(flip), distinguishes)
+
+
+def dense_image(group: str | Group = "D(4)", outputs: Any = "image") -> Contract:
+    """An image out that turns with the image in. For a flow field give `"image(vector)"`."""
+    return Contract(group, "image", outputs)
+
+
+def named(name: str, example: Any = None) -> Contract:
+    """The preset of this name. "point-cloud" takes its layout from the example."""
+    builders: dict[str, Callable[[], Contract]] = {
+        "potential": potential,
+        "point-cloud": lambda: _point_cloud_like(example),
+        "graph": graph,
+        "image-classifier": image_classifier,
+        "dense-image": dense_image,
+    }
+    key = name.casefold().replace("_", "-")
+    if key not in builders:
+        raise ContractError(f"{name!r} is no contract file and no preset. {suggest(key, builders)}")
+    return builders[key]()
+
+
+def _point_cloud_like(example: Any) -> Contract:
+    if example is None:
+        return point_cloud()
+    parts = children(example) or {0: example}
+    positions = next((key for key in _POSITION_NAMES if key in parts), None)
+    if positions is None and len(parts) > 1:
+        raise ContractError(
+            f"The point-cloud preset finds no positions among {list(parts)}. "
+            'Name them "pos", or write a contract.'
+        )
+    points = parts[positions] if positions else next(iter(parts.values()))
+    shape = tuple(getattr(points, "shape", None) or np.shape(points))
+    if len(shape) not in (2, 3):
+        raise ContractError(f"Points are (nodes, dim) or (batch, nodes, dim), got shape {shape}.")
+    features = [key for key in _FEATURE_NAMES if key in parts] if len(parts) > 1 else []
+    return point_cloud(
+        positions=positions or "pos",
+        features=features or (_FEATURE_NAMES[:1] if len(parts) > 1 else ()),
+        batched=len(shape) == 3,
+        dim=shape[-1],
+    )
