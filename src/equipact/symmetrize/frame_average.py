@@ -1,0 +1,144 @@
+"""Make any model exactly equivariant to continuous rotations, by averaging over a few frames."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from equipact.contracts import Contract
+from equipact.contracts.leaves import Leaf
+from equipact.errors import ContractError, InputError
+from equipact.groups import Orthogonal
+from equipact.groups.rotations import plane_of
+from equipact.laws import Law, Rep, Wigner
+from equipact.laws.cartesian import CartesianTensor, Cell, Point, Scalar, Vector, Voigt
+from equipact.laws.finite import Labels, PlanarIrrep
+from equipact.symmetrize.canonical import Ordering, Placement
+from equipact.symmetrize.frames import Frames, frames_of
+from equipact.symmetrize.layout import Layout
+from equipact.symmetrize.motions import Motions, is_moved
+from equipact.symmetrize.wrapper import Call, Wrapper, added
+
+_DIRECTIONS = (Point, Vector, Cell)
+
+
+class FrameAverage(Wrapper):
+    """The mean of `g · model(g⁻¹ · x)` over the frames g of x: a module called like `model`.
+
+    It is exact for SO(n), O(n), SE(n) and E(n), also about one axis. A generic 3-D cloud takes 8
+    calls of the model (4 without mirrors), and a symmetric one more: 24 for methane. Axes under
+    `S(...)` are sorted in each frame. Gradients pass through the frames, so the gradient of an
+    averaged energy is a conservative force.
+
+    Each sample of a batch gets its own frames. Samples are told apart by a `batch` input, or lie on
+    axis 0 where the laws start with `_` or points are (samples, points, dim); `batched` overrules
+    that guess.
+
+    >>> mlp = torch.nn.Sequential(torch.nn.Flatten(0), torch.nn.Linear(12, 1), torch.nn.Tanh())
+    >>> energy = FrameAverage(mlp, Contract("E(3)", "point[atom]", "scalar"))
+    >>> x = torch.randn(4, 3)
+    >>> torch.allclose(energy(x), energy(x.flip(1) + 1), atol=1e-4)
+    True
+    """
+
+    exact = True
+
+    def __init__(
+        self, model: Callable[..., Any], contract: Contract, *, batched: bool | None = None
+    ) -> None:
+        super().__init__(model, contract)
+        linear = contract.group.linear
+        if not isinstance(linear, Orthogonal) or contract.group.has("shift"):
+            raise ContractError(
+                f"FrameAverage needs SO(n), O(n), SE(n) or E(n), got {contract.group}. "
+                "Use GroupAverage."
+            )
+        moved = {p: law for p, law in contract.laws().items() if is_moved(law, contract.group)}
+        for place, law in moved.items():
+            if not isinstance(law.bare, Rep):
+                raise ContractError(f"{place}: {law} has no frames. Use GroupAverage.")
+        self.linear, self.batched = linear, batched
+        outputs = (law for place, law in moved.items() if place.startswith("outputs"))
+        self.degree = max((_degree(field) for law in outputs for field in _fields(law)), default=0)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        call = Call.of(self, args, kwargs)
+        leaves = call.leaves()
+        layout = Layout(leaves, self.contract.group, self.batched)
+        placement = Placement.of(leaves, layout)
+        leaves = placement.remove(leaves)
+        named = {axis for leaf in leaves for axis, _ in leaf.law.sizes(leaf.shape)}
+        axes = [axis for axis in self.contract.group.permuted_axes if axis in named]
+        total: list[Leaf] = []
+        for weights, inward, outward in self._motions(self._frames(leaves, layout)):
+            posed = [layout.move(inward, leaf) for leaf in leaves]
+            ordering = Ordering.of(posed, layout, axes)
+            result = call.with_leaves(ordering.apply(posed))
+            back = [layout.move(outward, leaf) for leaf in ordering.inverse().apply(result.leaves)]
+            total = added(
+                total, [replace(leaf, value=layout.weigh(weights, leaf)) for leaf in back]
+            )
+        return result.with_leaves(placement.restore(total))
+
+    def extra_repr(self) -> str:
+        return f"{self.contract.group}, exact"
+
+    def _frames(self, leaves: Sequence[Leaf], layout: Layout) -> Frames:
+        rows, owner = _directions(leaves, layout)
+        if self.linear.axis is not None:
+            rows = rows @ torch.from_numpy(plane_of(self.linear.axis))
+        frames = frames_of(rows, owner, layout.count, self.linear.mirrors, self.degree)
+        if not frames.spanned.all():
+            for leaf in leaves:
+                if is_moved(leaf.law, layout.group) and not all(
+                    isinstance(field, (*_DIRECTIONS, Scalar, Labels)) for field in _fields(leaf.law)
+                ):
+                    raise InputError(
+                        f"The points and vectors lie on a line, which leaves {leaf.name} free to "
+                        "turn about it: there is no frame. Use GroupAverage for this input."
+                    )
+        return frames
+
+    def _motions(self, frames: Frames) -> Iterator[tuple[Tensor, Motions, Motions]]:
+        """Yield each frame's weights, the maps into it, and the maps back out."""
+        # Dropping the rounding along open axes makes all their completions see one input.
+        axes, spanning = frames.axes, frames.axes * frames.spanned[..., None, :]
+        if self.linear.axis is not None:
+            plane = torch.from_numpy(plane_of(self.linear.axis))
+            along = torch.eye(3, dtype=plane.dtype) - plane @ plane.T
+            axes, spanning = (plane @ part @ plane.T + along for part in (axes, spanning))
+        for frame, weights in enumerate(frames.weights.T):
+            outward = Motions.linear(self.contract.group, axes[:, frame])
+            yield weights, replace(outward, matrix=spanning[:, frame].mT), outward
+
+
+def _directions(leaves: Sequence[Leaf], layout: Layout) -> tuple[Tensor, Tensor]:
+    """Return every input vector and its sample, each field scaled to unit size within a sample."""
+    rows, owners = [], []
+    for field, vectors, owner in layout.vectors(leaves):
+        if isinstance(field, Vector) and field.odd:
+            vectors, owner = torch.cat([vectors, -vectors]), owner.repeat(2)
+        squared = layout.mean(vectors.square().sum(1, keepdim=True), owner)
+        rows.append(vectors * torch.where(squared > 0, squared, 1.0).rsqrt()[owner])
+        owners.append(owner)
+    if not rows:
+        raise ContractError("Frames need a point, vector or cell input. Use GroupAverage.")
+    joined = torch.cat(rows)
+    if not joined.isfinite().all():
+        raise InputError("The points or vectors hold NaN or infinity, so they have no frame.")
+    return joined, torch.cat(owners)
+
+
+def _fields(law: Law) -> list[Law]:
+    return [field for _, field in law.bare.fields] if isinstance(law.bare, Rep) else [law.bare]
+
+
+def _degree(field: Law) -> int:
+    """The degree of a field's matrix, as a polynomial in the entries of the rotation."""
+    if isinstance(field, CartesianTensor | Wigner):
+        return field.order
+    if isinstance(field, PlanarIrrep):
+        return field.frequency
+    return 2 if isinstance(field, Voigt) else 1

@@ -1,0 +1,190 @@
+"""Make any model meet a contract by averaging it over the group."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from equipact.contracts import Contract
+from equipact.contracts.leaves import Leaf
+from equipact.errors import ContractError, InputError
+from equipact.groups import Element, Group, Orthogonal, Polygon, Shift
+from equipact.laws import Image
+from equipact.laws.base import Unchanged
+from equipact.symmetrize.canonical import Ordering, Placement
+from equipact.symmetrize.layout import Layout
+from equipact.symmetrize.wrapper import Call, Result, Wrapper, added
+
+MOST_ELEMENTS = 10_000
+_LONGEST_AVERAGED_AXIS = 5
+
+
+class GroupAverage(Wrapper):
+    """The mean of `g⁻¹ · model(g · x)` over the group: a module that is called like `model`.
+
+    It is `exact` for a finite group, unless images are turned off their grid. A continuous group is
+    replaced by `samples` fixed rotations, and the result is only approximate: see `FrameAverage`.
+    Translations and scaling are factored out. Permutations of up to five items are averaged, and
+    longer axes are sorted.
+
+    With `batched`, all poses go through the model in one call, joined along axis 0. By default that
+    is done for NCHW images and for laws whose first axis is `_`.
+
+    >>> stretch = lambda v: v * torch.tensor([2.0, 1.0])
+    >>> GroupAverage(stretch, Contract("C(4)", "vector", "vector"))(torch.tensor([1.0, 0.0]))
+    tensor([1.5000, 0.0000])
+    """
+
+    def __init__(
+        self,
+        model: Callable[..., Any],
+        contract: Contract,
+        *,
+        samples: int = 32,
+        batched: bool | None = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(model, contract)
+        if not 1 <= samples <= MOST_ELEMENTS:
+            raise InputError(f"samples must be from 1 to {MOST_ELEMENTS:,}, got {samples}.")
+        linear = contract.group.linear
+        self.batched = batched
+        self.elements = tuple(
+            replace(g, group=contract.group) for g in _linear_elements(linear, samples, seed)
+        )
+        has_images = any(isinstance(law.bare, Image) for law in contract.laws().values())
+        interpolates = has_images and not all(g.on_grid for g in self.elements)
+        self.exact = (linear is None or linear.is_finite) and not interpolates
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        call = Call.of(self, args, kwargs)
+        leaves = call.leaves()
+        layout = Layout(leaves, self.contract.group, self.batched)
+        placement = Placement.of(leaves, layout)
+        leaves = placement.remove(leaves)
+        permutations, sorted_axes = _permutations(leaves, layout)
+        elements = _products(self.elements, _shifts(leaves, self.contract.group), permutations)
+        poses = ((g, [replace(leaf, value=leaf.moved(g)) for leaf in leaves]) for g in elements)
+        joinable = _is_joinable(leaves, layout) if self.batched is None else self.batched
+        if joinable and not sorted_axes and not layout.graphs:
+            results = _call_joined(call, list(poses))
+        else:
+            results = _call_apart(call, poses, layout, sorted_axes)
+        total: list[Leaf] = []
+        first = None
+        for g, result in results:
+            first, back = first or result, g.inverse()
+            total = added(total, [replace(leaf, value=leaf.moved(back)) for leaf in result.leaves])
+        mean = [replace(leaf, value=leaf.value / len(elements)) for leaf in total]
+        return (first or result).with_leaves(placement.restore(mean))
+
+    def extra_repr(self) -> str:
+        quality = "exact" if self.exact else "approximate"
+        return f"{self.contract.group}, {len(self.elements)} rotations and mirrors, {quality}"
+
+
+def _linear_elements(linear: Group | None, samples: int, seed: int) -> Sequence[Element]:
+    if linear is None:
+        return [Element()]
+    if linear.is_finite:
+        return linear.elements()
+    if isinstance(linear, Orthogonal) and linear.n == 2:
+        # Evenly spaced angles cancel every frequency below their number, and random ones none.
+        turns = max(1, samples // (1 + linear.mirrors))
+        return Polygon(turns, linear.mirrors, linear.axis).elements()
+    rng = np.random.default_rng(seed)
+    return [linear.sample(rng) for _ in range(samples)]
+
+
+def _shifts(leaves: Sequence[Leaf], group: Group) -> list[Element]:
+    step = next((factor.step for factor in group.factors if isinstance(factor, Shift)), None)
+    image = next((leaf for leaf in leaves if isinstance(leaf.law.bare, Image)), None)
+    if step is None or image is None:
+        return [Element()]
+    height, width = image.shape[-2:]
+    if height % step or width % step:
+        raise ContractError(
+            f"{image.name} is {height}x{width}, but Shift({step}) needs multiples of {step}."
+        )
+    return [
+        Element(shift=shift, canvas=(width, height))
+        for shift in itertools.product(range(0, width, step), range(0, height, step))
+    ]
+
+
+def _permutations(leaves: Sequence[Leaf], layout: Layout) -> tuple[list[Element], list[str]]:
+    """Return every order of the short axes, and the names of the others."""
+    lengths = dict(pair for leaf in leaves for pair in leaf.law.sizes(leaf.shape))
+    axes = [axis for axis in layout.group.permuted_axes if axis in lengths]
+    short = [a for a in axes if lengths[a] <= _LONGEST_AVERAGED_AXIS and not layout.graphs]
+    orders = itertools.product(*(itertools.permutations(range(lengths[axis])) for axis in short))
+    elements = [
+        Element(permutations=dict(zip(short, map(np.array, o), strict=True))) for o in orders
+    ]
+    return elements, [axis for axis in axes if axis not in short]
+
+
+def _products(*factors: Sequence[Element]) -> list[Element]:
+    if (count := math.prod(map(len, factors))) > MOST_ELEMENTS:
+        raise InputError(
+            f"The group has {count:,} elements on this input, and the limit is {MOST_ELEMENTS:,}. "
+            "Leave out of this contract the factors that the model already respects."
+        )
+    return [g @ shift @ order for g, shift, order in itertools.product(*factors)]
+
+
+def _is_joinable(leaves: Sequence[Leaf], layout: Layout) -> bool:
+    """Whether every array is known to hold independent samples on axis 0."""
+    arrays = [leaf for leaf in leaves if leaf.shape]
+    image_batch = (layout.group.dim or 2) + 2
+    return all(
+        isinstance(leaf.value, torch.Tensor)
+        and (
+            leaf.law.axes[:1] == ("_",)
+            or (isinstance(leaf.law, Image) and len(leaf.shape) == image_batch)
+        )
+        for leaf in arrays
+    ) and (len({leaf.shape[0] for leaf in arrays}) == 1)
+
+
+def _call_apart(
+    call: Call, poses: Iterator[tuple[Element, list[Leaf]]], layout: Layout, axes: Sequence[str]
+) -> Iterator[tuple[Element, Result]]:
+    for g, leaves in poses:
+        ordering = Ordering.of(leaves, layout, axes)
+        result = call.with_leaves(ordering.apply(leaves))
+        yield g, replace(result, leaves=ordering.inverse().apply(result.leaves))
+
+
+def _call_joined(
+    call: Call, poses: Sequence[tuple[Element, list[Leaf]]]
+) -> Iterator[tuple[Element, Result]]:
+    # A quarter turn of an oblong image has another shape, and needs a call of its own.
+    by_shape: dict[Any, list[tuple[Element, list[Leaf]]]] = {}
+    for g, leaves in poses:
+        by_shape.setdefault(tuple(leaf.shape for leaf in leaves), []).append((g, leaves))
+    for alike in by_shape.values():
+        columns = zip(*(leaves for _, leaves in alike), strict=True)
+        result = call.with_leaves(map(_joined, columns))
+        count = next(leaf.shape[0] for leaf in alike[0][1] if leaf.shape)
+        outputs = call.contract.leaves("outputs", result.output)
+        stacked = [leaf for leaf in outputs if leaf.shape[:1] == (count * len(alike),)]
+        if {leaf.path for leaf in result.leaves} - {leaf.path for leaf in stacked}:
+            # An output that is not one row for each sample shows that the model mixes them.
+            yield from ((g, call.with_leaves(leaves)) for g, leaves in alike)
+            continue
+        for place, (g, _) in enumerate(alike):
+            rows = slice(place * count, (place + 1) * count)
+            own = result.with_leaves(replace(leaf, value=leaf.value[rows]) for leaf in stacked)
+            yield g, Result.of(call.contract, own)
+
+
+def _joined(column: Sequence[Leaf]) -> Leaf:
+    first = column[0]
+    if isinstance(first.law, Unchanged) or not first.shape:
+        return first
+    return replace(first, value=torch.cat([leaf.value for leaf in column]))

@@ -1,0 +1,92 @@
+"""Which sample each row of a call belongs to, so that every sample can have its own pose."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from equipact.contracts.leaves import Leaf
+from equipact.errors import ContractError
+from equipact.groups import Group
+from equipact.laws import Law
+from equipact.laws.base import COMPONENTS
+from equipact.laws.cartesian import Cell, Point, Vector
+from equipact.laws.structure import Batch, Index
+from equipact.symmetrize.motions import Motions, fields_of, is_moved, with_sample_axis
+
+
+class Layout:
+    """One cloud, a stack of clouds on axis 0, or graphs joined along an axis with a `batch` law."""
+
+    def __init__(self, leaves: Sequence[Leaf], group: Group, batched: bool | None) -> None:
+        self.group = group
+        self.graphs: dict[str, Tensor] = {
+            leaf.law.bare.axis: torch.as_tensor(leaf.value).cpu().long()
+            for leaf in leaves
+            if isinstance(leaf.law.bare, Batch)
+        }
+        for leaf in leaves:
+            law = leaf.law.bare
+            if isinstance(law, Index) and law.along and law.target in self.graphs:
+                ends = torch.as_tensor(leaf.value).cpu().long()
+                self.graphs[law.along] = self.graphs[law.target][ends[0] if ends.ndim > 1 else ends]
+        moved = [leaf for leaf in leaves if is_moved(leaf.law, group)] or list(leaves)
+        if batched is None:
+            batched = bool(moved) and all(map(_has_sample_axis, moved))
+        self.stacked = batched and not self.graphs
+        self.count = moved[0].shape[0] if self.stacked else 1
+        if self.graphs:
+            self.count = int(next(iter(self.graphs.values())).max()) + 1
+
+    def rows(self, leaf: Leaf) -> tuple[Law, Tensor, Tensor]:
+        """Return the leaf's law and value with rows on axis 0, and the sample of each row."""
+        value, first = torch.as_tensor(leaf.value), (*leaf.law.axes, "")[0]
+        if self.count == 1:
+            return with_sample_axis(leaf.law), value[None], torch.zeros(1, dtype=torch.long)
+        if first in self.graphs:
+            return leaf.law, value, self.graphs[first]
+        own_axes = leaf.law.bare.rank + isinstance(leaf.law.bare, Cell)
+        if value.ndim > own_axes and first != COMPONENTS:
+            for owner in (torch.arange(self.count), *self.graphs.values()):
+                if len(value) == len(owner):
+                    return leaf.law, value, owner
+        raise ContractError(
+            f"{leaf.name} has shape {leaf.shape}, but the call holds {self.count} samples and each "
+            "gets its own pose. Put samples on axis 0, or pass batched=False for one sample."
+        )
+
+    def move(self, motions: Motions, leaf: Leaf) -> Leaf:
+        if not is_moved(leaf.law, self.group):
+            return leaf
+        law, value, owner = self.rows(leaf)
+        return replace(leaf, value=motions.take(owner).act(law, value).reshape(leaf.shape))
+
+    def weigh(self, weights: Tensor, leaf: Leaf) -> Tensor:
+        _, value, owner = self.rows(leaf)
+        factor = weights[owner].to(value.dtype).to(value.device)
+        return (factor.reshape(-1, *[1] * (value.ndim - 1)) * value).reshape(leaf.shape)
+
+    def vectors(self, leaves: Sequence[Leaf]) -> list[tuple[Law, Tensor, Tensor]]:
+        """Return (law, vectors (n, d) in float64, owner (n,)) for each field of directions."""
+        found = []
+        for leaf in leaves:
+            if is_moved(leaf.law, self.group):
+                law, value, owner = self.rows(leaf)
+                for field, block in fields_of(law, value.cpu().double(), self.group):
+                    if isinstance(field, Point | Vector | Cell) and block.numel():
+                        rows = block.flatten(0, -2)
+                        found.append(
+                            (field, rows, owner.repeat_interleave(len(rows) // len(owner)))
+                        )
+        return found
+
+    def mean(self, rows: Tensor, owner: Tensor) -> Tensor:
+        """Average rows (n, d) within each sample."""
+        totals = rows.new_zeros(self.count, rows.shape[1]).index_add(0, owner, rows)
+        return totals / owner.bincount(minlength=self.count).clamp_min(1)[:, None]
+
+
+def _has_sample_axis(leaf: Leaf) -> bool:
+    """A leading `_` says so. With no names, so does an axis before (points, components)."""
+    return leaf.law.axes[0] == "_" if leaf.law.axes else len(leaf.shape) > leaf.law.rank + 1

@@ -1,0 +1,120 @@
+"""Let a model depart from its symmetry, by no more than a stated amount."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from equipact.contracts import Contract
+from equipact.contracts.leaves import Leaf, flatten
+from equipact.errors import ContractError
+from equipact.groups import Group, Orthogonal
+from equipact.laws import Image, Law, Rep
+from equipact.laws.base import COMPONENTS, Unchanged
+from equipact.laws.cartesian import Cell, Point, Scalar, Vector
+from equipact.symmetrize.frame_average import FrameAverage
+from equipact.symmetrize.group_average import GroupAverage
+from equipact.symmetrize.relaxation import Relaxation, Weight, keeps_lengths
+from equipact.symmetrize.wrapper import Call, Wrapper, added
+
+
+def average(model: Callable[..., Any], contract: Contract) -> FrameAverage | GroupAverage:
+    """Average over frames where the inputs have some, and otherwise over the group."""
+    laws = [law.bare for law in flatten(contract.inputs).values()]
+    fields = [field for law in laws if isinstance(law, Rep) for _, field in law.fields]
+    has_frames = any(isinstance(field, Point | Vector | Cell) for field in fields)
+    if has_frames and isinstance(contract.group.linear, Orthogonal):
+        return FrameAverage(model, contract)
+    return GroupAverage(model, contract)
+
+
+class Relaxed(Wrapper):
+    """`strict(x) + weight · clip(free(x))`: a module that is called like `model`.
+
+    `strict` is the average of `model` over the group, and `free` is what averaging removed, so
+    weight 0 is exactly equivariant and weight 1 is `model` itself. If `model` meets the contract
+    already, give a `residual`: any module with the same inputs and outputs, as the free path.
+
+    `weight` is a number, a function of the count of `step()` calls, or "learnt"; add a multiple of
+    `.weight` to the loss to keep a learnt one small. `cap` is in the outputs' units, and limits the
+    length of each scalar, vector or pixel of the free path. Then none of them has a defect
+    `|f(g·x) - g·f(x)|` above `bound = 2 · weight · cap`, on any input, whatever is learnt.
+
+    >>> stretch = lambda v: v * torch.tensor([2.0, 1.0])
+    >>> model = Relaxed(stretch, Contract("C(4)", "vector", "vector"), weight=0.5, cap=0.1)
+    >>> model(torch.tensor([1.0, 0.0])), model.bound
+    (tensor([1.5500, 0.0000]), 0.1)
+    """
+
+    def __init__(
+        self,
+        model: Callable[..., Any],
+        contract: Contract,
+        *,
+        weight: Weight = "learnt",
+        cap: float | None = None,
+        residual: Callable[..., Any] | None = None,
+    ) -> None:
+        super().__init__(model, contract)
+        self.relaxation = Relaxation(weight, cap)
+        self.residual = residual
+        self._exact = True
+        if residual is None:
+            self.model = strict = average(model, contract)
+            self._exact = strict.exact
+        for law in flatten(contract.outputs).values() if cap is not None else ():
+            bare = law.bare.channels if isinstance(law.bare, Image) else law.bare
+            if not (isinstance(bare, Unchanged) or keeps_lengths(bare, contract.group)):
+                raise ContractError(
+                    f"{contract.group} changes the length of {law}, so a cap would bound nothing. "
+                    "Use a law that keeps lengths (tensor(2) for voigt), and leave out Scale."
+                )
+
+    @property
+    def weight(self) -> Tensor:
+        """The present weight of the free path. It has a gradient if it is learnt."""
+        return self.relaxation.weight()
+
+    @property
+    def bound(self) -> float:
+        """The largest absolute defect, rounding aside. Infinite where nothing is guaranteed."""
+        weight = self.weight.item()
+        if not self._exact:
+            return math.inf
+        return 2 * weight * (self.relaxation.cap or math.inf) if weight else 0.0
+
+    def step(self) -> None:
+        """Advance a scheduled weight. The count is saved in the state dict."""
+        self.relaxation.steps += 1
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        call = Call.of(self, args, kwargs)
+        leaves = call.leaves()
+        strict = call.with_leaves(leaves)
+        if self.residual is not None:
+            free = replace(call, model=self.residual).with_leaves(leaves).leaves
+        else:
+            assert isinstance(self.model, Wrapper)
+            whole = replace(call, model=self.model.model).with_leaves(leaves).leaves
+            free = added(whole, [replace(leaf, value=-leaf.value) for leaf in strict.leaves])
+        weight = self.weight
+        scaled = [replace(leaf, value=weight * self._clipped(leaf)) for leaf in free]
+        return strict.with_leaves(added(strict.leaves, scaled))
+
+    def _clipped(self, leaf: Leaf) -> Tensor:
+        value = torch.as_tensor(leaf.value)
+        axes = _component_axes(leaf.law, self.contract.group)
+        size = torch.linalg.vector_norm(value, dim=axes, keepdim=True) if axes else value.abs()
+        return value * self.relaxation.limit(size)
+
+
+def _component_axes(law: Law, group: Group) -> list[int]:
+    """The axes that the group mixes, along which a length is taken."""
+    if named := [axis for axis, name in enumerate(law.axes) if name == COMPONENTS]:
+        return named
+    if isinstance(law.bare, Image):
+        return [] if isinstance(law.bare.channels, Scalar) else [-1 - (group.dim or 2)]
+    return [] if isinstance(law.bare, Scalar) else list(range(-max(1, law.bare.rank), 0))

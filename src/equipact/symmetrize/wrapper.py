@@ -1,0 +1,105 @@
+"""What the wrappers share: calling a model on other values, and averaging what it returns."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch import nn
+
+from equipact.contracts import Contract
+from equipact.contracts.containers import replace_leaves
+from equipact.contracts.leaves import Leaf, number_kind
+from equipact.errors import ContractError
+from equipact.laws import Law
+from equipact.laws.base import Unchanged
+
+
+class Wrapper(nn.Module):
+    """A module that is called like `model`, and has a contract."""
+
+    def __init__(self, model: Callable[..., Any], contract: Contract) -> None:
+        super().__init__()
+        if not callable(model) or not isinstance(contract, Contract):
+            raise ContractError(
+                f"{type(self).__name__} takes a model and then an eq.Contract, got "
+                f"{type(model).__name__} and {type(contract).__name__}."
+            )
+        self.model = model
+        self.contract = contract
+        self.training = getattr(model, "training", True)
+
+
+@dataclass(frozen=True)
+class Call:
+    """One call of a model, which can be repeated with other values in its arguments."""
+
+    model: Callable[..., Any]
+    contract: Contract
+    inputs: Any
+    positional: int
+
+    @classmethod
+    def of(cls, wrapper: Wrapper, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> "Call":
+        inputs = wrapper.contract.bind(innermost(wrapper.model), args, kwargs)
+        return cls(wrapper.model, wrapper.contract, inputs, len(args))
+
+    def leaves(self) -> list[Leaf]:
+        return self.contract.leaves("inputs", self.inputs)
+
+    def with_leaves(self, leaves: Iterable[Leaf]) -> "Result":
+        # Copies, since a model may edit its arguments and the next call needs them as they were.
+        inputs = replace_leaves(self.inputs, {leaf.path: _copy(leaf.value) for leaf in leaves})
+        if isinstance(self.contract.inputs, dict):
+            named = list(inputs.items())
+            args = (value for _, value in named[: self.positional])
+            output = self.model(*args, **dict(named[self.positional :]))
+        elif isinstance(self.contract.inputs, Law) and self.positional == 1:
+            output = self.model(inputs)
+        else:
+            output = self.model(*inputs)
+        return Result.of(self.contract, output)
+
+
+@dataclass(frozen=True)
+class Result:
+    """A model's return value, and those of its leaves that have a law to meet."""
+
+    output: Any
+    leaves: Sequence[Leaf]
+
+    @classmethod
+    def of(cls, contract: Contract, output: Any) -> "Result":
+        leaves = contract.leaves("outputs", output)
+        leaves = [leaf for leaf in leaves if not isinstance(leaf.law, Unchanged)]
+        for leaf in leaves:
+            if number_kind(leaf.value) != "float":
+                raise ContractError(
+                    f"{leaf.name} holds whole numbers, which have no average. "
+                    "Return scores and take their argmax afterwards, or declare it `ignore`."
+                )
+        return cls(output, leaves)
+
+    def with_leaves(self, leaves: Iterable[Leaf]) -> Any:
+        return replace_leaves(self.output, {leaf.path: leaf.value for leaf in leaves})
+
+
+def innermost(model: Callable[..., Any]) -> Callable[..., Any]:
+    """Return the model whose signature names the arguments."""
+    return innermost(model.model) if isinstance(model, Wrapper) else model
+
+
+def added(total: Sequence[Leaf], term: Sequence[Leaf]) -> list[Leaf]:
+    """Add leaf by leaf. An empty total is zero."""
+    if not total:
+        return list(term)
+    for left, right in zip(total, term, strict=True):
+        if left.shape != right.shape:
+            raise ContractError(
+                f"{left.name} has shape {left.shape} in one pose and {right.shape} in another, "
+                f"after moving back by {left.law}. Only outputs of one shape can be averaged."
+            )
+    return [replace(a, value=a.value + b.value) for a, b in zip(total, term, strict=True)]
+
+
+def _copy(value: Any) -> Any:
+    return value.clone() if hasattr(value, "clone") else value
