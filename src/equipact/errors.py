@@ -2,7 +2,8 @@
 
 import difflib
 import importlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 
 
@@ -24,6 +25,17 @@ class MissingExtraError(EquipactError, ImportError):
 
 class ModelError(EquipactError):
     """The user's own code raised. Their exception is the `__cause__`."""
+
+
+@contextmanager
+def users_code(name: str) -> Iterator[None]:
+    """Turn what the user's own code raises into a `ModelError` that says whose code it was."""
+    try:
+        yield
+    except EquipactError:
+        raise
+    except Exception as error:
+        raise ModelError(f"{name} raised {type(error).__name__}: {error}") from error
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
