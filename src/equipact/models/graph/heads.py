@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from equipact.errors import ContractError
 from equipact.laws import parse_law
 from equipact.nn.graph.edges import Edges
-from equipact.nn.graph.passing import perceptron, propagate
+from equipact.nn.graph.passing import init_basis_weights, perceptron, propagate
 
 _KINDS = ("scalar", "pseudoscalar", "vector", "pseudovector", "tensor(2)", "voigt")
 _TERMS = 4  # products of vectors that are summed into one pseudoscalar, pseudovector or tensor
@@ -98,6 +98,7 @@ class DirectionalHead(nn.Module):
         self.width = width = max(features, 16)
         self.ends = nn.Linear(features, 2 * width)
         self.along = nn.Linear(_RADIAL + edge_features, width, bias=False)
+        init_basis_weights(self.along, 0, _RADIAL)
         self.weights = nn.Linear(width, self.count + self.tensors)
         self.mix = perceptron(features, width, self.count * vectors) if vectors else None
         self.trace = perceptron(features, width, self.tensors) if self.tensors else None

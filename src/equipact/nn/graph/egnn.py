@@ -9,7 +9,7 @@ from equipact.errors import InputError
 from equipact.nn.graph.checks import check_positive, check_rows
 from equipact.nn.graph.edges import SOFTENING, Edges
 from equipact.nn.graph.fused import Operands, edge_network
-from equipact.nn.graph.passing import GraphLayer, limited, mean_push, perceptron
+from equipact.nn.graph.passing import GraphLayer, init_basis_weights, limited, mean_push, perceptron
 
 
 class _PerceptronLayer(GraphLayer):
@@ -91,6 +91,7 @@ class EGNNLayer(_PerceptronLayer):
         self.radial = radial
         self.max_step = max_step
         self._build(features, (radial or 1) + edge_features, gate, update_features)
+        init_basis_weights(self.phi_e[0], 2 * features, radial or 0)
         self.phi_x = step_network(features, features) if update_coordinates else None
         self.phi_v = perceptron(features, features, 1) if velocities else None
 

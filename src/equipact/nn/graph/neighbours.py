@@ -50,7 +50,12 @@ def radius_graph(pos: Tensor, cutoff: float, batch: Tensor | None = None) -> Ten
     check_positive(cutoff=cutoff)
     points, _ = _set_apart(pos, batch)
     reach = min(cutoff - _rounding(pos, cutoff), _diameter(pos))
-    pairs = KDTree(points).query_pairs(max(reach, 0.0), output_type="ndarray")
+    tree, reach = KDTree(points), max(reach, 0.0)
+    if len(points) ** 2 > MAX_EDGES:
+        sample = points[:: len(points) // 100]
+        degree = tree.query_ball_point(sample, reach, return_length=True).mean()
+        _check_count(int(degree * len(points)), "This cutoff", "Check the units of the positions.")
+    pairs = tree.query_pairs(reach, output_type="ndarray")
     first, second = pairs.T
     return _by_receiver(np.concatenate([[first, second], [second, first]], axis=1), pos)
 

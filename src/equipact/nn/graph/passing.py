@@ -1,5 +1,6 @@
 """The skeleton of all five layers: an edge function, a sum over edges, and a node update."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 import torch
@@ -75,6 +76,16 @@ def limited(vectors: Tensor, lengths: Tensor, factor: Tensor, limit: float) -> T
 def perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     """Linear, SiLU, Linear."""
     return nn.Sequential(nn.Linear(inputs, hidden), nn.SiLU(), nn.Linear(hidden, outputs))
+
+
+def init_basis_weights(linear: nn.Module, start: int, radial: int) -> None:
+    """Give the columns that read a radial basis an output of unit variance.
+
+    Only a few Gaussians are not zero at any distance, so the usual scaling by the number of inputs
+    leaves a fresh network nearly blind to geometry, and slow to learn forces.
+    """
+    assert isinstance(linear, nn.Linear)
+    nn.init.normal_(linear.weight.detach()[:, start : start + radial], std=math.pi**-0.25)
 
 
 class GraphLayer(nn.Module):

@@ -6,7 +6,7 @@ from equipact.contracts import Contract
 from equipact.nn.graph.checks import check_positive
 from equipact.nn.graph.edges import Edges
 from equipact.nn.graph.egnn import check_velocities, speed, step_network
-from equipact.nn.graph.passing import GraphLayer, limited, mean_push, perceptron
+from equipact.nn.graph.passing import GraphLayer, init_basis_weights, limited, mean_push, perceptron
 
 
 class RadialFieldLayer(GraphLayer):
@@ -38,6 +38,7 @@ class RadialFieldLayer(GraphLayer):
         self.radial = radial
         self.max_step = max_step
         self.phi = step_network((radial or 1) + edge_features, features)
+        init_basis_weights(self.phi[0], 0, radial or 0)
         self.phi_v = perceptron(1, features, 1) if velocities else None
 
     @property

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from equipact.contracts import Contract
 from equipact.nn.graph.checks import check_positive, check_rows
 from equipact.nn.graph.edges import Edges
-from equipact.nn.graph.passing import GraphLayer, perceptron, propagate
+from equipact.nn.graph.passing import GraphLayer, init_basis_weights, perceptron, propagate
 
 
 class SchNetLayer(GraphLayer):
@@ -45,6 +45,7 @@ class SchNetLayer(GraphLayer):
                 nn.init.xavier_uniform_(module.weight)
                 if module.bias is not None:
                     nn.init.zeros_(module.bias)
+        init_basis_weights(self.filter[0], 0, radial)
 
     @property
     def contract(self) -> Contract:

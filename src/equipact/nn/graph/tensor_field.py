@@ -44,12 +44,13 @@ class _Source:
 class TensorFieldLayer(GraphLayer):
     """One Tensor Field Network layer (Thomas et al.), with parity.
 
-        m_ij = radial(d, a_ij) · (h_j ⊗ Y(r / d)),  one weight for each path and channel
+        m_ij = radial(d, a_ij) · (h_j ⊗ Y(r / d)) / sqrt(1 + mean h_j²)
         h_i <- gate(linear(h_i, Σ_j m_ij / degree)),  plus h_i for fields that both laws have
 
     h is (N, size of `in_law`) in e3nn's layout and x is (N, 3). Y has orders up to `max_order`.
-    Scalars pass through SiLU, and each other field is scaled by the sigmoid of a scalar. The other
-    options are those of `EGNNLayer`.
+    `radial` gives a weight for each path and channel. The root bounds what a node sends, so that
+    depth cannot make features explode. Scalars pass through SiLU, and each other field is scaled
+    by the sigmoid of a scalar. The other options are those of `EGNNLayer`.
 
     >>> layer = TensorFieldLayer("4*scalar", 'irreps("4x0e+2x1o+1x2e")', cutoff=5.0)
     >>> tuple(layer(torch.randn(3, 4), torch.randn(3, 3), torch.tensor([[0, 1], [1, 0]])).shape)
@@ -148,8 +149,9 @@ class TensorFieldLayer(GraphLayer):
         key = ("bundled", self.radial, self.max_order)
         along = edges.geometry(key, lambda: self._geometry(edges, bundles))
         widest = max(blocks[s.field].shape[1] * len(s.targets) * s.copies for s in self._sources)
+        damping = (1 + h.square().mean(1)).rsqrt().view(-1, 1, 1, 1)
         sums = propagate(
-            partial(self._message, blocks),
+            partial(self._message, [block.unsqueeze(2) * damping for block in blocks]),
             Edges(bundles.receiver, bundles.receiver, x),
             along=[bundles.senders, *along],
             width=widest * bundles.slots.shape[1],
@@ -189,7 +191,7 @@ class TensorFieldLayer(GraphLayer):
         senders, harmonics = senders.flatten(), harmonics.flatten(0, 1)
         messages = []
         for source, weight in zip(self._sources, weights, strict=True):
-            sent = blocks[source.field].unsqueeze(2).index_select(0, senders)
+            sent = blocks[source.field].index_select(0, senders)
             paths, rows, inner = len(source.targets), sum(source.rows), size * sent.shape[1]
             weighted = sent * weight.view(-1, 1, paths, source.copies)
             kernel = (harmonics @ source.coupling.to(harmonics)).view(count, inner, rows)

@@ -25,12 +25,12 @@ from equipact.train.recipes.forces_model import ForceField
 
 MODELS: Mapping[str, Mapping[str, Any]] = {
     "tfn": {},
-    "egnn": {"features": 64, "layers": 3},
-    "schnet": {"features": 64, "layers": 4, "radial": 24},
-    "gnn": {"features": 64, "layers": 3},
+    "egnn": {"features": 48, "layers": 3, "lr": 8e-3},
+    "schnet": {"features": 64, "layers": 3, "radial": 24, "lr": 8e-3, "weight_decay": 0.01},
+    "gnn": {"features": 48, "layers": 3, "lr": 8e-3},
 }
 # A step costs about as much as its edges plus OVERHEAD_EDGES; a default run pays for WORK edges.
-WORK = {"tfn": 10e6, "egnn": 10e6, "schnet": 20e6, "gnn": 10e6}
+WORK = {"tfn": 11e6, "egnn": 11e6, "schnet": 17e6, "gnn": 11e6}
 OVERHEAD_EDGES = 1000
 EDGES_PER_BATCH = 600
 SUSPECT_FORCE = 12.0  # eV/Å. Thermal motion gives 1 or 2, and the same in kcal/mol/Å about 25.
@@ -241,7 +241,7 @@ def _normalisation(
     if config.force_weight:
         spread = torch.cat([graph["forces"] for graph in train.graphs]).numpy()
     scale = float(np.sqrt(np.square(spread).mean()))
-    stated = config.energy_unit or config.force_unit or frames[0].units
+    stated = {config.energy_unit, config.force_unit} != {"auto"} or frames[0].units
     if config.force_weight and scale > SUSPECT_FORCE and not stated:
         _log.warning(
             f"{config.data}: the forces have a root mean square of {scale:.3g}, which is very "

@@ -34,14 +34,14 @@ class ForcesConfig(NetworkConfig):
     """The label of the stress, with ASE's sign. By default stress or REF_stress, if present."""
     virial_key: str | None = None
     """The label of -stress × volume, for frames with no stress. By default virial or virials."""
-    energy_unit: Literal["eV", "meV", "kcal/mol", "kJ/mol", "hartree", "rydberg"] | None = None
-    """eV, meV, kcal/mol, kJ/mol, hartree or rydberg. By default eV, and kcal/mol for MD17 files."""
+    energy_unit: Literal["auto", "eV", "meV", "kcal/mol", "kJ/mol", "hartree", "rydberg"] = "auto"
+    """The unit of energies in the files. auto: eV, but kcal/mol in MD17's npz files."""
     length_unit: Literal["angstrom", "bohr", "nm"] = "angstrom"
     """The unit of positions and cells in the files."""
-    force_unit: Literal["eV/angstrom", "hartree/bohr", "rydberg/bohr"] | None = None
-    """eV/angstrom, hartree/bohr or rydberg/bohr. By default the energy unit per length unit."""
-    stress_unit: Literal["eV/angstrom^3", "GPa", "kbar", "bar"] | None = None
-    """eV/angstrom^3, GPa, kbar or bar. By default the energy unit per cubed length unit."""
+    force_unit: Literal["auto", "eV/angstrom", "hartree/bohr", "rydberg/bohr"] = "auto"
+    """auto: the energy unit per length unit."""
+    stress_unit: Literal["auto", "eV/angstrom^3", "GPa", "kbar", "bar"] = "auto"
+    """auto: the energy unit per cubed length unit."""
     energy_weight: NonNegativeFloat = 2.0
     """Weight of the error of the energy per atom, in eV. At 0 the label is not read."""
     force_weight: NonNegativeFloat = 1.0
@@ -50,8 +50,8 @@ class ForcesConfig(NetworkConfig):
     """Weight of the norm of the stress error, in eV/Å³. At 0 the label is not read."""
     model: Literal["tfn", "egnn", "schnet", "gnn"] = "tfn"
     """The graph network. Radial Field has no features to read an energy from."""
-    features: PositiveInt = 32
-    layers: PositiveInt = 3
+    features: PositiveInt = 48
+    layers: PositiveInt = 2
     cutoff: PositiveFloat = 5.0
     """Neighbour radius in Å."""
     radial: PositiveInt = 16
@@ -63,7 +63,7 @@ class ForcesConfig(NetworkConfig):
     batch_size: PositiveInt = 8
     """Frames per step, over all processes together. Unless given, fewer for larger structures."""
     optimizer: Literal["adamw", "adam", "sgd", "soap"] = "soap"
-    lr: PositiveFloat = 5e-3
+    lr: PositiveFloat = 1.2e-2
     schedule: Literal["cosine", "linear", "constant"] = "linear"
     clip: NonNegativeFloat = 10.0
     validations: PositiveInt | None = 20

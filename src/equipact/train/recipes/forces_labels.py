@@ -40,14 +40,13 @@ class Units:
 
     @classmethod
     def of(cls, structure: Structure, config: ForcesConfig) -> Self:
-        energy = _UNITS[config.energy_unit or structure.units.get("energy", "eV")]
+        energy = _UNITS.get(config.energy_unit) or _UNITS[structure.units.get("energy", "eV")]
         length = _UNITS[config.length_unit]
         forces = energy / length
-        if config.force_unit:
+        if config.force_unit != "auto":
             above, below = config.force_unit.split("/")
             forces = _UNITS[above] / _UNITS[below]
-        stress = _UNITS[config.stress_unit] if config.stress_unit else energy / length**3
-        return cls(length, energy, forces, stress)
+        return cls(length, energy, forces, _UNITS.get(config.stress_unit, energy / length**3))
 
 
 def read_labels(structure: Structure, config: ForcesConfig) -> dict[str, np.ndarray]:
