@@ -86,6 +86,11 @@ def test_a_missing_label_lists_those_that_are_there(tmp_path):
         read(tmp_path, FRAME)[0].label("Energy")
 
 
+def test_a_column_with_the_name_of_a_frames_label_stays_per_atom(tmp_path):
+    (frame,) = read(tmp_path, FRAME.replace("forces", "dipole"))
+    assert frame.arrays["dipole"].shape == (2, 3)
+
+
 def test_frames_stream_before_a_later_fault(tmp_path):
     (tmp_path / "a.xyz").write_text(FRAME + "broken")
     assert next(read_structures(tmp_path / "a.xyz")).z.tolist() == [14, 17]

@@ -255,3 +255,9 @@ def test_the_learning_rate_warms_up_then_falls():
     config = ToyConfig(lr=1, warmup=0.2, schedule="linear")
     rates = [learning_rate(config, step, 10) for step in range(10)]
     assert rates == [0.5, 1, 1, 0.875, 0.75, 0.625, 0.5, 0.375, 0.25, 0.125]
+
+
+def test_a_batch_that_does_not_fit_in_memory_names_the_remedy(tmp_path, monkeypatch):
+    monkeypatch.setattr(Toy, "loss", lambda *_: torch.empty(2**60))
+    with pytest.raises(InputError, match="lower --batch-size"):
+        train("toy", tmp_path)

@@ -67,6 +67,8 @@ def register(setitem):
 
 if __name__ == "__main__":
     from equipact.cli import main
+    from equipact.train import results
 
+    results.learning_curve = lambda *_: b""  # as the no_curve fixture does
     register(dict.__setitem__)
     main()

@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from equipact import render
+from equipact.cli.embed import EncoderOptions
+from equipact.errors import InputError
 
 Switch = Annotated[bool, Parameter(negative=())]
 Files = Annotated[tuple[Path, ...], Parameter(negative=())]
@@ -22,13 +24,14 @@ def evaluate(
     audit: bool = True,
     save: Files = (),
     json: Switch = False,
+    options: EncoderOptions | None = None,
 ) -> None:
     """Measure a trained run's accuracy and, as a separate claim, audit its symmetry.
 
     Parameters
     ----------
     run
-        The run folder.
+        The run folder. Or an image encoder, such as resnet50, timm:NAME or file.py:factory.
     data
         A labelled file, all of which is used. By default, a split of the run's own data.
     labels
@@ -45,9 +48,16 @@ def evaluate(
         Print JSON instead of text.
     """
     from equipact import train
+    from equipact.cli.encoders import evaluate_encoders, is_encoder
     from equipact.train.card import describe_evaluation
 
     _check_report_paths(save, run)
+    if labels is None and is_encoder(str(run)):
+        found = evaluate_encoders(str(run), data, split, device, options or EncoderOptions())
+        _show(found.document(pictures=bool(save)), found.to_dict(), save, json)
+        return
+    if options not in (None, EncoderOptions()):
+        raise InputError(f"{run} is not a star run or an image encoder, which those flags are for.")
     result = train.evaluate(run, data, labels=labels, split=split, device=device, audit=audit)
     _show(describe_evaluation(run, result), result, save, json)
 

@@ -66,7 +66,9 @@ class Structure:
         info = dict(atoms.info)
         arrays = {k: v for k, v in atoms.arrays.items() if k not in ("numbers", "positions")}
         for key, value in getattr(atoms.calc, "results", {}).items():
-            (arrays if key in per_atom_results else info)[key] = value
+            # A column named energy or dipole lands here too, with one more axis than ASE's own.
+            is_column = np.ndim(value) > {"energy": 0, "dipole": 1}.get(key, 3)
+            (arrays if key in per_atom_results or is_column else info)[key] = value
         z = atoms.numbers.astype(np.int64)
         return cls(z, atoms.positions, atoms.cell.array, atoms.pbc, info, arrays, source=source)
 

@@ -80,18 +80,26 @@ def _direction(state: dict[str, Tensor], grad: Tensor, group: dict[str, Any]) ->
     for side in sides:
         rows = grad.T if side else grad
         state[f"covariance{side}"].addmm_(rows, rows.T, beta=beta2, alpha=1 - beta2)
-        if step % group["refresh"] == 0:
-            _refresh(state, side)
+        if step % group["refresh"] == 0 and (trace := state[f"covariance{side}"].trace()) > 0:
+            turn = _first_turn if step == group["refresh"] else _next_turn
+            turn(state, side, state[f"covariance{side}"] / trace)
     return update
 
 
-def _refresh(state: dict[str, Tensor], side: int) -> None:
-    basis, covariance = state[f"basis{side}"], state[f"covariance{side}"]
-    trace = covariance.trace()
-    if not trace > 0:
-        return
+def _first_turn(state: dict[str, Tensor], side: int, covariance: Tensor) -> None:
+    """Share Adam's variances out by eigenvalue. Carried over, they would hide the small ones."""
+    values, vectors = (
+        part.flip(-1).to(covariance) for part in torch.linalg.eigh(covariance.double())
+    )
+    shares = values.clamp(min=1e-6).unsqueeze(1 - side)
+    state["square"] = state["square"].sum(side, keepdim=True) * shares
+    state[f"basis{side}"] = vectors.contiguous()
+
+
+def _next_turn(state: dict[str, Tensor], side: int, covariance: Tensor) -> None:
+    basis = state[f"basis{side}"]
     # The shift keeps directions that no gradient has touched, where QR would pick any.
-    pulled = torch.addmm(basis, covariance / trace, basis, beta=1e-7)
+    pulled = torch.addmm(basis, covariance, basis, beta=1e-7)
     order = (basis * pulled).sum(0).argsort(descending=True, stable=True)
     turned = torch.linalg.qr(pulled[:, order]).Q.contiguous()
     # Carry Adam's variances over to the new axes, so that none starts with too small a one.
