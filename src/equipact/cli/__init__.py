@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError
 
-from equipact.cli import runs, train
+from equipact.cli import embed, runs, train
 from equipact.errors import EquipactError
 
 BAD_USAGE = 2
@@ -19,6 +19,8 @@ app.command(App(name="train", default_command=train.train, help_flags=[], versio
 app.command(runs.evaluate, name="evaluate")
 app.command(runs.predict, name="predict")
 app.command(runs.card, name="card")
+app.command(embed.embed, name="embed")
+app.command(embed.export, name="export")
 
 
 def run(arguments: Sequence[str] | None = None) -> int:

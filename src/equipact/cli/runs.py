@@ -54,7 +54,9 @@ def evaluate(
     _check_report_paths(save, run)
     if labels is None and is_encoder(str(run)):
         found = evaluate_encoders(str(run), data, split, device, options or EncoderOptions())
-        _show(found.document(pictures=bool(save)), found.to_dict(), save, json)
+        _show(found.document(pictures=False), found.to_dict(), (), json)
+        for path in save:
+            found.save(path)
         return
     if options not in (None, EncoderOptions()):
         raise InputError(f"{run} is not a star run or an image encoder, which those flags are for.")

@@ -115,7 +115,7 @@ class Augment(nn.Module):
         return torch.cat([corner, sides, flip, colour, grey, blurred * uniform(*SIGMA, 1)], 1)
 
     def statistics(self, height: int, width: int) -> tuple[Tensor, Tensor]:
-        """Return the mean and deviation that z-score the parameters. A constant's deviation is 1."""
+        """Return the mean and deviation that z-score parameters. A constant's deviation is 1."""
         generator = torch.Generator().manual_seed(0)
         drawn = self.sample(STATISTICS_SAMPLES, height, width, generator=generator)
         deviation, mean = torch.std_mean(drawn, dim=0)

@@ -83,7 +83,7 @@ def _call_factory(name: str) -> nn.Module:
     if stem not in sys.modules or stem in sys.stdlib_module_names:
         raise InputError(
             f"This encoder is built by {name}, and loading runs no file on its own. If you trust "
-            f"it, add --encoder {name} to embed, export or evaluate; in Python, import {stem} first."
+            f"it, add --encoder {name} to embed, export or evaluate. In Python, import {stem}."
         )
     names = vars(sys.modules[stem])
     if function not in names:

@@ -69,8 +69,8 @@ def pooled(output: object) -> Tensor:
             f"shape {tuple(output.shape)}" if isinstance(output, Tensor) else type(output).__name__
         )
         raise InputError(
-            f"An encoder must return one tensor: (B, d), (B, tokens, d) or (B, d, H, W); got {got}. "
-            "Wrap it in a module that returns the features."
+            "An encoder must return one tensor: (B, d), (B, tokens, d) or (B, d, H, W); "
+            f"got {got}. Wrap it in a module that returns the features."
         )
     if output.ndim == 4:
         # As tokens, so that the gradient comes back channels-last, as the fast convolutions want.

@@ -77,7 +77,7 @@ class Router(nn.Linear):
 
 
 class Embeddings(NamedTuple):
-    """A head's (B, size) embeddings, its (B, experts, size) outputs and (B, tasks, experts) routes."""
+    """(B, size) embeddings, the (B, experts, size) outputs and the (B, tasks, experts) routes."""
 
     invariant: Tensor
     equivariant: Tensor | None

@@ -101,3 +101,18 @@ class Learner(nn.Module):
             # The first process draws for all, so that the views do not depend on their number.
             torch.distributed.broadcast(drawn, 0)
         return drawn.view(2, total, -1)[:, own]
+
+
+class TrainedEncoder(nn.Module):
+    """What `eq.load` returns: (B, 3, H, W) images in [0, 1] to (B, d) features.
+
+    It was trained on sides of `.size`. `.learner` also holds the head and the predictor.
+    """
+
+    def __init__(self, learner: Learner) -> None:
+        super().__init__()
+        self.learner = learner
+        self.size = learner.augment.size
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.learner.features(images)

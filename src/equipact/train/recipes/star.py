@@ -18,7 +18,7 @@ from equipact.ssl.augment import Augment
 from equipact.ssl.backbones import RESNETS, build_encoder, import_factory
 from equipact.ssl.classifiers import NEIGHBOURS, neighbour_accuracy
 from equipact.ssl.heads import Method
-from equipact.ssl.learner import Learner
+from equipact.ssl.learner import Learner, TrainedEncoder
 from equipact.ssl.losses import TEMPERATURE, spread
 from equipact.train.config import Config
 from equipact.train.metrics import Means
@@ -62,21 +62,6 @@ class StarConfig(Config):
     weight_decay: NonNegativeFloat = 0.05
     warmup: NonNegativeFloat = 0.05
     precision: Literal["32", "64", "bf16", "16", "auto"] = "auto"
-
-
-class TrainedEncoder(nn.Module):
-    """What `eq.load` returns: (B, 3, H, W) images in [0, 1] to (B, d) features.
-
-    It was trained on sides of `.size`. `.learner` also holds the head and the predictor.
-    """
-
-    def __init__(self, learner: Learner) -> None:
-        super().__init__()
-        self.learner = learner
-        self.size = learner.augment.size
-
-    def forward(self, images: Tensor) -> Tensor:
-        return self.learner.features(images)
 
 
 class Star(Recipe[StarConfig]):

@@ -1,0 +1,195 @@
+"""From a command-line word to an image encoder, and from `evaluate`'s flags to its report."""
+
+import csv
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import cast
+
+import torch
+from torch import nn
+
+from equipact import ssl
+from equipact.cli.embed import EncoderOptions
+from equipact.cli.loading import _read_state
+from equipact.data import ImageSet, read_images
+from equipact.errors import InputError
+from equipact.ssl import tasks
+from equipact.ssl.backbones import RESNETS, import_factory, is_factory
+from equipact.ssl.exports import read_export
+from equipact.ssl.learner import TrainedEncoder
+from equipact.ssl.results import History
+from equipact.train.run import HISTORY, RECORD, Run, _usable, open_run
+from equipact.train.settings import check_paths
+
+USUAL_SIZE = 224
+ENOUGH_IMAGES = 1000
+_CLASSIFIERS = ("fc.", "head.", "classifier.")
+
+
+@dataclass(frozen=True)
+class Opened:
+    """An encoder, the side of its images, and a way to build it with random weights."""
+
+    encoder: nn.Module
+    size: int
+    untrained: Callable[[], nn.Module] | None
+    run: Run | None = None
+
+
+def is_encoder(word: str) -> bool:
+    path = Path(word).expanduser()
+    if path.is_dir():
+        return (path / RECORD).is_file() and open_run(path).recipe_name == "star"
+    is_file = path.suffix.lower() == ".safetensors"
+    kind = word.casefold().partition(":")[0]
+    return is_file or is_factory(word) or kind in ("small", "group", "timm", *RESNETS)
+
+
+def open_star_run(folder: Path, device: str, trusted: str | None) -> tuple[Run, TrainedEncoder]:
+    run = open_run(folder)
+    if run.recipe_name != "star":
+        raise InputError(f"{folder} is a run of {run.recipe_name}, and only star trains encoders.")
+    import_factory(trusted or "")
+    return run, cast(TrainedEncoder, run.load_model(device))
+
+
+def open_encoder(
+    word: str, device: str, *, weights: Path | None = None, trusted: str | None = None
+) -> Opened:
+    """Open a star run, an exported file, or a name. Torchvision's and timm's come pretrained."""
+    path, name, width, size = Path(word).expanduser(), word, None, USUAL_SIZE
+    is_run = path.is_dir() or not is_encoder(word)
+    is_export = path.suffix.lower() == ".safetensors"
+    if weights and (is_run or is_export):
+        raise InputError(f"{word} has its own weights. --weights is for an encoder's name.")
+    if is_run:
+        run, model = open_star_run(path, device, trusted)
+        return Opened(model, model.size, lambda: _bare(run.new_model()).to(device), run)
+    import_factory((trusted or "") if is_export else word)
+    if is_export:
+        (name, width, size), weights = read_export(path), path
+    downloads = weights is None and name.casefold().partition(":")[0] in ("timm", *RESNETS)
+
+    def build(pretrained: bool = False) -> ssl.Encoder:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            return ssl.build_encoder(name, width=width, pretrained=pretrained).to(_usable(device))
+
+    encoder = build(downloads)
+    if weights:
+        _load(encoder.backbone, weights, name)
+    # A factory may load weights of its own, so what it returns is no untrained baseline.
+    has_twin = (weights or downloads) and not is_factory(name)
+    return Opened(encoder, size, build if has_twin else None)
+
+
+def _bare(model: nn.Module) -> nn.Module:
+    return cast(TrainedEncoder, model).learner.encoder
+
+
+def _load(backbone: nn.Module, weights: Path, name: str) -> None:
+    own = backbone.state_dict()
+    state = _read_state(weights).items()
+    try:
+        backbone.load_state_dict(
+            {k: v for k, v in state if k in own or not k.startswith(_CLASSIFIERS)}
+        )
+    except RuntimeError as error:
+        raise InputError(f"{weights} does not fit {name}. {str(error)[:400]}") from None
+
+
+def evaluate_encoders(
+    word: str, data: Path | None, split: str, device: str, options: EncoderOptions
+) -> ssl.Evaluation:
+    first = open_encoder(word, device, weights=options.weights, trusted=options.encoder)
+    others = [open_encoder(other, device, trusted=options.encoder) for other in options.against]
+    opened = dict(zip(_labels([word, *options.against]), [first, *others], strict=True))
+    encoders = {name: each.encoder for name, each in opened.items()}
+    if options.untrained and first.untrained:
+        encoders["untrained" + " twin" * ("untrained" in encoders)] = first.untrained()
+    images = None if data is None else read_images(data)
+    transfer, few_shot = _named(options.transfer), _named(options.few_shot)
+    notes: list[str] = []
+    if options.suite:
+        for sets, names in ((transfer, tasks.TRANSFER_SUITE), (few_shot, tasks.FEW_SHOT_SUITE)):
+            found, missing = tasks.read_suite(options.suite, names)
+            sets.update(found)
+            notes += [f"Not run: {reason}" for reason in missing]
+    sys.stderr.writelines(f"{note}\n" for note in notes)
+    asked = transfer or few_shot or options.detection or options.suite
+    labelled = images
+    if images is None and first.run is not None:
+        try:
+            images, labelled = _own_images(first.run, split, notes)
+        except InputError as error:
+            if not asked:
+                raise
+            notes.append(f"R, P and the experts were not measured. {error}")
+    if labelled and labelled.classes and not asked:
+        try:
+            tasks.Splits.of("the data", labelled)
+            transfer["own labels"] = labelled
+        except InputError as error:
+            notes.append(f"Not run: {error}")
+    evaluation = ssl.evaluate(
+        encoders,
+        images,
+        size=first.size if options.size is None else options.size,
+        transfer=transfer,
+        few_shot=few_shot,
+        detection=options.detection,
+        detection_size=options.detection_size,
+        detection_epochs=options.detection_epochs,
+        seed=options.seed,
+        progress=lambda text: print(text, file=sys.stderr),
+    )
+    for name, each in opened.items():
+        if each.run is not None:
+            history = _history(each.run.folder / HISTORY)
+            evaluation.encoders[name] = replace(evaluation.encoders[name], history=history)
+    return replace(evaluation, notes=notes)
+
+
+def _labels(words: Sequence[str]) -> list[str]:
+    """Name the encoders by their last path parts, unless those are alike."""
+    if len(set(words)) < len(words):
+        raise InputError("An encoder is given twice. Take one out of --against.")
+    short = [Path(word).resolve().name for word in words]
+    return short if len(set(short)) == len(short) else list(words)
+
+
+def _named(sources: Sequence[str]) -> dict[str, ImageSet]:
+    sets: dict[str, ImageSet] = {}
+    for source in sources:
+        name, images = tasks.read_task(source)
+        sets[source if name in sets else name] = images
+    return sets
+
+
+def _own_images(run: Run, split: str, notes: list[str]) -> tuple[ImageSet, ImageSet]:
+    """Return the images to draw views of, and all of the run's images in its own splits."""
+    try:
+        check_paths(run.config)
+        data = run.recipe.prepare(run.config)
+        run.check_same_data(Run.describe(run.folder, run.recipe_name, run.config, data))
+    except InputError as error:
+        raise InputError(f"{error} To evaluate on other images, give them with --data.") from None
+    parts = {name: cast(ImageSet, getattr(data, name)) for name in ("train", "validation", "test")}
+    whole = tasks.with_splits(*parts.items())
+    if len(parts[split]) >= ENOUGH_IMAGES:
+        return parts[split], whole
+    notes.append(
+        f"The run's {split} split has only {len(parts[split]):,} images, so R, P and the experts "
+        "were measured on all its images, most of which the encoder has trained on. Give others "
+        "with --data."
+    )
+    return whole, whole
+
+
+def _history(path: Path) -> History:
+    with suppress(OSError, ValueError, TypeError), path.open(encoding="utf-8-sig") as file:
+        return [{key: float(text) for key, text in row.items()} for row in csv.DictReader(file)]
+    return ()

@@ -1,0 +1,89 @@
+"""How much of a view's change an encoder keeps, as measured by two linear probes."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cosine_similarity
+
+from equipact.data import ImageSet
+from equipact.errors import InputError
+from equipact.ssl.augment import PARAMETERS, Augment
+from equipact.ssl.classifiers import standardised
+from equipact.ssl.features import encode, image_batches
+
+FEWEST_IMAGES = 10
+# Few images get more views each, up to this many pairs in all.
+PAIRS, MOST_VIEWS = 10_000, 16
+RIDGES = tuple(10.0**power for power in range(-5, 4))
+
+
+@dataclass(frozen=True)
+class Equivariance:
+    """Held-out scores of ridge regressions, for an image x and a view T(x; a).
+
+    R is the cosine of f(T(x; a)) with its prediction from f(x) and a; higher is better. Features
+    that all point one way give a high raw R, so `r_centred` first takes their mean off. Its control
+    is not told a. P is the squared error of z-scored a, predicted from f(x) and f(T(x; a)); lower
+    is better. Its control is not shown the view, and so scores about 1.
+    """
+
+    r: float
+    r_centred: float
+    r_centred_control: float
+    p: float
+    p_control: float
+    p_by_parameter: dict[str, float]
+
+
+def measure_equivariance(encoder: nn.Module, images: ImageSet, seed: int = 0) -> Equivariance:
+    """Draw views of square, shuffled images, and probe the encoder's features of them."""
+    if len(images) < FEWEST_IMAGES:
+        raise InputError(f"R and P need at least {FEWEST_IMAGES} images, got {len(images)}.")
+    size, generator = images.shape[1], torch.Generator().manual_seed(seed)
+    augment, count = Augment(size), max(1, min(MOST_VIEWS, PAIRS // len(images)))
+    originals, views, parameters = [], [], []
+    for batch in image_batches(images, encoder):
+        drawn = [augment(batch, generator) for _ in range(count)]
+        originals.append(encode(encoder, batch)[:, None].expand(-1, count, -1).cpu())
+        views.append(torch.stack([encode(encoder, view) for view, _ in drawn], 1).cpu())
+        parameters.append(torch.stack([values for _, values in drawn], 1).float().cpu())
+    mean, deviation = augment.statistics(size, size)
+    scores = (torch.cat(parameters) - mean) / deviation
+    return probe_equivariance(torch.cat(originals), torch.cat(views), scores)
+
+
+def probe_equivariance(originals: Tensor, views: Tensor, scores: Tensor) -> Equivariance:
+    """Each argument is (images, views of each, columns). No image is in two splits."""
+    predicted, truth, mean = _held_out(torch.cat([originals, scores], 2), views)
+    untold = _held_out(originals, views)[0]
+    guessed, true_scores, _ = _held_out(torch.cat([originals, views], 2), scores)
+    errors = (guessed - true_scores).square().mean(0)
+    return Equivariance(
+        r=float(cosine_similarity(predicted, truth).mean()),
+        r_centred=float(cosine_similarity(predicted - mean, truth - mean).mean()),
+        r_centred_control=float(cosine_similarity(untold - mean, truth - mean).mean()),
+        p=float(errors.mean()),
+        p_control=float((_held_out(originals, scores)[0] - true_scores).square().mean()),
+        p_by_parameter=dict(zip(PARAMETERS, errors.tolist(), strict=True)),
+    )
+
+
+def _held_out(inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the predictions and the targets of the last fifth, and the mean of the other targets.
+
+    The ridge is chosen on the fourth fifth, and the regression is then refitted on four.
+    """
+    fifth = len(inputs) // 5 * inputs.shape[1]
+    x, y = inputs.flatten(0, 1).double(), targets.flatten(0, 1).double()
+    trials = _ridge(x[: -2 * fifth], y[: -2 * fifth], x[-2 * fifth : -fifth], RIDGES)
+    errors = [float((trial - y[-2 * fifth : -fifth]).square().sum()) for trial in trials]
+    best = RIDGES[errors.index(min(errors))]
+    return _ridge(x[:-fifth], y[:-fifth], x[-fifth:], (best,))[0], y[-fifth:], y[:-fifth].mean(0)
+
+
+def _ridge(x: Tensor, y: Tensor, others: Tensor, ridges: tuple[float, ...]) -> list[Tensor]:
+    x, others = standardised(x, others)
+    variances, axes = torch.linalg.eigh(x.T @ x / len(x))
+    rotated, moments = others @ axes, axes.T @ (x.T @ y / len(x))
+    return [rotated @ (moments / (variances[:, None] + ridge)) + y.mean(0) for ridge in ridges]

@@ -1,0 +1,142 @@
+"""`evaluate`: every measure of a frozen encoder, for any number of encoders side by side."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from equipact.data import ImageSet
+from equipact.errors import InputError
+from equipact.ssl import classifiers
+from equipact.ssl.detection import EPOCHS, SIDE, measure_detection
+from equipact.ssl.encoders import feature_width, frozen, like_weights
+from equipact.ssl.equivariance import measure_equivariance
+from equipact.ssl.features import embed
+from equipact.ssl.heads import Head
+from equipact.ssl.learner import Learner, TrainedEncoder
+from equipact.ssl.maps import find_stage
+from equipact.ssl.results import Evaluation, Scores
+from equipact.ssl.specialisation import measure_specialisation
+from equipact.ssl.tasks import Splits
+from equipact.ssl.voc import read_voc
+
+MOST_IMAGES = 5000
+QUERIES, RETRIEVED = 3, 4
+_Episodes = tuple[ImageSet, dict[int, Tensor]]
+
+
+def evaluate(
+    encoders: nn.Module | Mapping[str, nn.Module],
+    images: ImageSet | None = None,
+    *,
+    size: int | None = None,
+    transfer: Mapping[str, ImageSet] | None = None,
+    few_shot: Mapping[str, ImageSet] | None = None,
+    detection: str | os.PathLike[str] | None = None,
+    detection_size: int = SIDE,
+    detection_epochs: int = EPOCHS,
+    seed: int = 0,
+    progress: Callable[[str], object] = lambda _: None,
+) -> Evaluation:
+    """Measure frozen encoders, each on its own device, on the same images, views and episodes.
+
+    An encoder is any module from (B, 3, size, size) images in [0, 1] to features, a `Learner`, or a
+    loaded run. `size` defaults to the first one's own. Up to 5,000 of `images`, which need no
+    labels, give R and P, retrieval, and a head's redundancy and routing. `transfer` and `few_shot`
+    are labelled sets by name, and `detection` is a folder in Pascal VOC's layout.
+
+    >>> from equipact.data import read_images
+    >>> pets = read_images("pets")  # doctest: +SKIP
+    >>> evaluate({"ours": model}, pets, transfer={"pets": pets}).save("r.html")  # doctest: +SKIP
+    """
+    named = {"encoder": encoders} if isinstance(encoders, nn.Module) else dict(encoders)
+    named = {n: m.learner if isinstance(m, TrainedEncoder) else m for n, m in named.items()}
+    sizes = [module.augment.size for module in named.values() if isinstance(module, Learner)]
+    size = next(iter(sizes), None) if size is None else size
+    if not named or size is None or size < 8:
+        raise InputError("Give at least one encoder, and the size of its images: 8 pixels or more.")
+    if not (images or transfer or few_shot or detection):
+        raise InputError(
+            "There is nothing to evaluate on. Give images (--data), transfer, few-shot or "
+            "detection data."
+        )
+    # All input is checked before the first long computation.
+    probes = {name: Splits.of(name, s.resized(size, 3)) for name, s in (transfer or {}).items()}
+    episodes = {n: _episodes(n, s.resized(size, 3), seed) for n, s in (few_shot or {}).items()}
+    scenes = None if detection is None else read_voc(Path(detection))
+    if images:
+        chosen = np.random.default_rng(seed).permutation(len(images))[:MOST_IMAGES]
+        images = images.resized(size, 3).subset(chosen)
+    bare = {n: m.encoder if isinstance(m, Learner) else m for n, m in named.items()}
+    results = {name: Scores(feature_width(encoder, 3, size)) for name, encoder in bare.items()}
+    for encoder in bare.values() if scenes else ():
+        find_stage(encoder)
+
+    for name, encoder in bare.items():
+        module, scores = named[name], results[name]
+        if images:
+            progress(f"{name}: equivariance and retrieval")
+            head = module.head if isinstance(module, Learner) else None
+            scores = _without_labels(scores, encoder, head, images, seed)
+        for task, splits in probes.items():
+            progress(f"{name}: linear probe on {task}")
+            parts = [_labelled(encoder, part) for part in vars(splits).values()]
+            scores.transfer[task], scores.penalties[task] = classifiers.linear_probe(*parts)
+        for task, (pool, drawn) in episodes.items():
+            progress(f"{name}: few-shot on {task}")
+            features = embed(encoder, pool)
+            scores.few_shot[task] = {k: classifiers.few_shot(features, e) for k, e in drawn.items()}
+        if scenes:
+            progress(f"{name}: detection")
+            options = {"side": detection_size, "epochs": detection_epochs, "seed": seed}
+            scores = replace(scores, detection=measure_detection(encoder, scenes, **options))
+        results[name] = scores
+    thumbnails = _thumbnails(images, results) if images else {}
+    return Evaluation(results, size, seed, len(images or ()), thumbnails=thumbnails)
+
+
+def _labelled(encoder: nn.Module, images: ImageSet) -> tuple[Tensor, Tensor]:
+    features = embed(encoder, images)
+    return features, torch.from_numpy(images.labels).to(features.device)
+
+
+def _episodes(name: str, images: ImageSet, seed: int) -> _Episodes:
+    pool = images.labelled().split("test") or images.labelled()
+    labels = torch.from_numpy(pool.labels)
+    try:
+        return pool, {
+            shots: classifiers.draw_episodes(labels, shots, classifiers.EPISODES, seed)
+            for shots in classifiers.SHOTS
+        }
+    except InputError as error:
+        raise InputError(f"{name}: {error} Only its test split is used, if it has one.") from None
+
+
+def _without_labels(
+    scores: Scores, encoder: nn.Module, head: Head | None, images: ImageSet, seed: int
+) -> Scores:
+    scores = replace(scores, equivariance=measure_equivariance(encoder, images, seed))
+    spaces = {"encoder": embed(encoder, images)}
+    if head is not None:
+        with frozen(head):
+            embeddings = head(like_weights(spaces["encoder"], head))
+        scores = replace(scores, specialisation=measure_specialisation(embeddings, seed))
+        spaces |= {f"expert {k}": x for k, x in enumerate(embeddings.experts.unbind(1), start=1)}
+    for space, values in spaces.items():
+        queries = torch.arange(QUERIES, device=values.device)
+        neighbours = classifiers.nearest(values - values.mean(0), queries, RETRIEVED)[1]
+        rows = torch.cat([queries[:, None], neighbours], dim=1).cpu().numpy()
+        scores.retrieval[space] = images.names[rows].tolist()
+    return scores
+
+
+def _thumbnails(images: ImageSet, results: Mapping[str, Scores]) -> dict[str, Tensor]:
+    grids = [grid for scores in results.values() for grid in scores.retrieval.values()]
+    shown = {name for grid in grids for row in grid for name in row}
+    rows = [row for row, name in enumerate(images.names) if name in shown]
+    pixels = images.resized(min(64, images.shape[1])).batch(rows)["image"]
+    return dict(zip(images.names[rows], pixels, strict=True))

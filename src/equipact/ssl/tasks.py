@@ -1,0 +1,123 @@
+"""Labelled images for the linear probe and for few-shot episodes, and the paper's suites."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from equipact.data import ImageSet, read_images
+from equipact.data.image_catalogue import DATASETS
+from equipact.data.images import Shape
+from equipact.errors import InputError
+
+TRANSFER_SUITE = (
+    *("cifar10", "cifar100", "food101", "mit67", "pets", "flowers102"),
+    *("caltech101", "cars", "aircraft", "dtd", "sun397"),
+)
+FEW_SHOT_SUITE = ("fc100", "cub200", "plant-disease")
+HELD_OUT_EVERY = 5
+
+
+@dataclass(frozen=True)
+class Splits:
+    """The labelled images of a linear probe."""
+
+    train: ImageSet
+    validation: ImageSet
+    test: ImageSet
+
+    @classmethod
+    def of(cls, name: str, images: ImageSet) -> Self:
+        """Keep the set's own splits. One that it lacks is a fifth of each training class."""
+        images = images.labelled()
+        train, held_out = images.split("train"), {}
+        for split in ("test", "validation"):
+            held_out[split] = images.split(split)
+            if not held_out[split]:
+                chosen = _every_fifth(train.labels)
+                train, held_out[split] = train.subset(~chosen), train.subset(chosen)
+        if len(np.unique(train.labels)) < 2 or not all(held_out.values()):
+            raise InputError(
+                f"A linear probe needs 2 classes of 6 labelled images or more, and {name} has "
+                f"{len(images)} labelled image(s) in {len(np.unique(images.labels))} class(es). "
+                "Put each class in a sub-folder, or save an array called labels."
+            )
+        return cls(train, **held_out)
+
+
+def _every_fifth(labels: np.ndarray) -> np.ndarray:
+    chosen, rng = np.zeros(len(labels), bool), np.random.default_rng(0)
+    for label in np.unique(labels):
+        members = rng.permutation(np.flatnonzero(labels == label))
+        chosen[members[HELD_OUT_EVERY - 1 :: HELD_OUT_EVERY]] = True
+    return chosen
+
+
+@dataclass(frozen=True)
+class _Joined:
+    parts: Sequence[ImageSet]
+
+    def read(self, rows: np.ndarray, shape: Shape) -> Tensor:
+        batch, start = torch.empty(len(rows), *shape), 0
+        for part in self.parts:
+            if (own := (rows >= start) & (rows < start + len(part))).any():
+                batch[own] = part.store.read(part.rows[rows[own] - start], shape)
+            start += len(part)
+        return batch
+
+
+def with_splits(*parts: tuple[str, ImageSet]) -> ImageSet:
+    """Join (split, images) parts into one set, numbering the classes as the first part does."""
+    classes = list(dict.fromkeys(c for split, p in parts if split != "test" for c in p.classes))
+    sets = [part.with_classes(classes) for _, part in parts]
+    return replace(
+        sets[0],
+        store=_Joined(sets),
+        rows=np.arange(sum(map(len, sets))),
+        names=np.concatenate([part.names for part in sets]),
+        splits=np.repeat([split for split, _ in parts], [len(part) for part in sets]),
+        labels=np.concatenate([part.labels for part in sets]),
+    )
+
+
+def read_task(source: str) -> tuple[str, ImageSet]:
+    """Read "PATH", or "TRAIN,TEST" with any number of training files, and name the set."""
+    pieces = [source] if Path(source).expanduser().exists() else source.split(",")
+    paths = [Path(piece.strip()).expanduser().resolve() for piece in pieces]
+    if len(set(paths)) < len(paths):
+        raise InputError(f"{source} names a file twice, so it would be tested on what it learnt.")
+    sets = [read_images(path) for path in paths]
+    if len(sets) == 1:
+        return paths[0].stem, sets[0]
+    first, last = (re.split(r"[-_. ]", path.stem) for path in (paths[0], paths[-1]))
+    name = "_".join(word for word in first if word in last)
+    training = (("train", part) for part in sets[:-1])
+    return name or paths[0].parent.name, with_splits(*training, ("test", sets[-1]))
+
+
+def read_suite(root: Path, names: Sequence[str]) -> tuple[dict[str, ImageSet], list[str]]:
+    """Return the sets that can be had, and why each of the others cannot.
+
+    A set is the image folder `root/NAME` or the file `root/NAME.npz`. Without those, torchvision
+    reads the ones that it knows from `root/torchvision`, and downloads them first.
+    """
+    if not root.is_dir():
+        raise InputError(f"There is no folder {root}. Create it to hold the suite's data sets.")
+    found, missing = {}, []
+    for name in names:
+        own = next((p for p in (root / name, root / f"{name}.npz") if p.exists()), None)
+        if own is not None:
+            found[name] = read_images(own)
+        elif name not in DATASETS:
+            missing.append(f"{name}: put its images in {root / name}, a sub-folder for each class.")
+        else:
+            try:
+                found[name] = read_images(root / "torchvision", dataset=name)
+            except InputError as error:
+                missing.append(f"{name}: {error}")
+    return found, missing
