@@ -56,7 +56,7 @@ def test_a_potential_of_ones_own_conserves_energy():
 
 
 def test_mistakes_are_explained(run):
-    with pytest.raises(eq.InputError, match="contains H, O.*knows Ni, Cu"):
+    with pytest.raises(eq.InputError, match=r"contains H, O.*knows Ni, Cu"):
         EquipactCalculator(run).get_forces(molecule("H2O"))
     with pytest.raises(eq.InputError, match="Wrap a network"):
         EquipactCalculator(SchNet())

@@ -11,7 +11,7 @@ from benchmarks.timing import peak_bytes
 from equipact import InputError, nn
 from equipact.errors import ContractError
 from equipact.laws.coupling import clebsch_gordan
-from equipact.nn.graph import fused, passing
+from equipact.nn.graph import activation, fused, passing
 from tests.suite import flat, perturb
 
 NODES, WIDTH = 30, 6
@@ -188,6 +188,21 @@ def test_torch_func_and_forward_mode_agree_with_autograd():
     with forward_ad.dual_level():
         tangent = forward_ad.unpack_dual(moved(forward_ad.make_dual(x, x.cos()))).tangent
     torch.testing.assert_close(tangent, (jacobian * x.cos()).sum((2, 3)))
+
+
+def test_the_fast_silu_has_torchs_derivatives_to_third_order():
+    z = torch.linspace(-30, 30, 41, dtype=torch.float64, requires_grad=True)
+    ours, theirs = activation.silu(z).square(), F.silu(z).square()
+    for _ in range(3):
+        ours, theirs = (
+            torch.autograd.grad(y.sum(), z, create_graph=True)[0] for y in (ours, theirs)
+        )
+        torch.testing.assert_close(ours, theirs)
+    found, expected = (
+        torch.autograd.functional.hessian(lambda z, f=f: f(z).square().sum(), z, vectorize=True)
+        for f in (activation.silu, F.silu)
+    )
+    torch.testing.assert_close(found, expected)
 
 
 def test_a_long_step_is_shortened_along_its_own_direction():

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd import forward_ad
 
+from equipact.nn.graph.activation import plain_autograd, silu
 from equipact.nn.graph.edges import Edges
 from equipact.nn.graph.passing import CHUNK_FLOATS, propagate
 
@@ -55,18 +55,15 @@ def edge_network(edges: Edges, operands: Operands) -> tuple[Tensor, Tensor | Non
 
 
 def _can_fuse(edges: Edges, operands: Operands) -> bool:
-    if torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
-        return False
-    if torch._C._are_functorch_transforms_active() or torch.jit.is_tracing():  # type: ignore[attr-defined]
-        return False
     dtype = operands.projected.dtype
     given = [t for t in operands if t is not None]
     return (
-        not (edges.second_order and torch.is_grad_enabled())
+        plain_autograd(*given)
+        and not torch.is_autocast_enabled("cpu")
+        and not (edges.second_order and torch.is_grad_enabled())
         and dtype in (torch.float32, torch.float64)
         and len(edges.sender) > 0
         and all(t.is_cpu and t.dtype == dtype for t in given)
-        and all(forward_ad.unpack_dual(t).tangent is None for t in given)
     )
 
 
@@ -74,14 +71,14 @@ def _composed(edges: Edges, o: Operands) -> tuple[Tensor, Tensor | None]:
     strengths = []
 
     def message(own: Tensor, other: Tensor, e: Tensor, scale: Tensor | None) -> list[Tensor]:
-        m = F.silu(F.linear(F.silu(torch.addmm(own + other, e, o.w1.T)), o.w2, o.b2))
+        m = silu(F.linear(silu(torch.addmm(own + other, e, o.w1.T)), o.w2, o.b2))
         if o.w_gate is not None:
             gate = F.linear(m, o.w_gate, o.b_gate).sigmoid()
             scale = gate if scale is None else gate * scale
         if scale is not None:
             m = m * scale
         if o.w3 is not None and o.w4 is not None:
-            strengths.append(F.linear(F.silu(F.linear(m, o.w3, o.b3)), o.w4))
+            strengths.append(F.linear(silu(F.linear(m, o.w3, o.b3)), o.w4))
         return [m]
 
     own, other = (half.contiguous() for half in o.projected.chunk(2, dim=1))
@@ -133,8 +130,9 @@ def _forward(
     total = o.projected.new_zeros(edges.nodes, len(o.w2))
     strengths = []
     overwrite = kept is None
+    w2 = o.w2.T.contiguous().T  # The product is a seventh faster in this layout.
     for chunk in _chunks(edges, len(o.w2)):
-        z2 = F.linear(F.silu(_first_layer(chunk, o), inplace=True), o.w2, o.b2)
+        z2 = F.linear(F.silu(_first_layer(chunk, o), inplace=True), w2, o.b2)
         m = F.silu(z2, inplace=overwrite)
         gate = None if o.w_gate is None else F.linear(m, o.w_gate, o.b_gate).sigmoid_()
         scale = _scale(chunk, o, gate)
@@ -220,7 +218,7 @@ class _Fused(torch.autograd.Function):
         saved, count = ctx.saved_tensors, len(Operands._fields)
         tensors, kept, wanted = saved[:count], saved[count:], ctx.needs_input_grad[1:]
         incoming = [grad for grad in (d_total, d_strength) if grad is not None]
-        if torch.is_grad_enabled() or any(map(_is_batched, incoming)):
+        if torch.is_grad_enabled() or not plain_autograd(*incoming):
             return None, *_differentiable_backward(ctx.edges, tensors, wanted, incoming)
         operands = Operands(*tensors)
         grads: list[Any] = [
@@ -233,11 +231,6 @@ class _Fused(torch.autograd.Function):
                 own = kept[3 * number : 3 * number + 3]
                 _backward(chunk, operands, own, d_m, d_strength, Operands(*grads))
         return None, *grads
-
-
-def _is_batched(grad: Tensor) -> bool:
-    functorch = torch._C._functorch
-    return bool(functorch.is_legacy_batchedtensor(grad) or functorch.is_batchedtensor(grad))
 
 
 def _differentiable_backward(

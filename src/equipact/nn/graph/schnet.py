@@ -3,6 +3,7 @@
 from torch import Tensor, nn
 
 from equipact.contracts import Contract
+from equipact.nn.graph.activation import silu
 from equipact.nn.graph.checks import check_positive, check_rows
 from equipact.nn.graph.edges import Edges
 from equipact.nn.graph.passing import GraphLayer, init_basis_weights, perceptron, propagate
@@ -80,7 +81,7 @@ class SchNetLayer(GraphLayer):
 
     def _message(self, *rows: Tensor) -> list[Tensor]:
         *ends, basis, envelope = rows
-        weights = self.filter(basis)
+        weights = self.filter[2](silu(self.filter[0](basis)))
         if envelope is not None:
             weights = weights * envelope
         return [weights * end for end in reversed(ends)]

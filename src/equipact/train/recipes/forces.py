@@ -26,13 +26,13 @@ from equipact.train.recipes.forces_model import ForceField
 MODELS: Mapping[str, Mapping[str, Any]] = {
     "tfn": {},
     "egnn": {"features": 48, "layers": 3, "lr": 8e-3},
-    "schnet": {"features": 64, "layers": 3, "radial": 24, "lr": 8e-3, "weight_decay": 0.01},
+    "schnet": {"features": 64, "layers": 4, "radial": 24, "lr": 7e-3, "weight_decay": 0.03},
     "gnn": {"features": 48, "layers": 3, "lr": 8e-3},
 }
 # A step costs about as much as its edges plus OVERHEAD_EDGES; a default run pays for WORK edges.
-WORK = {"tfn": 11e6, "egnn": 11e6, "schnet": 17e6, "gnn": 11e6}
+WORK = {"tfn": 11e6, "egnn": 11e6, "schnet": 18e6, "gnn": 11e6}
 OVERHEAD_EDGES = 1000
-EDGES_PER_BATCH = 600
+EDGES_PER_BATCH = {"tfn": 600, "egnn": 600, "schnet": 1000, "gnn": 600}
 SUSPECT_FORCE = 12.0  # eV/Å. Thermal motion gives 1 or 2, and the same in kcal/mol/Å about 25.
 METRIC_UNITS = {
     **{"energy_mae": "eV", "energy_mae_per_atom": "eV/atom"},
@@ -58,7 +58,7 @@ class Forces(Recipe[ForcesConfig]):
             return {}
         frames = list(itertools.islice(read_structures(config.data), 300))
         edges = max(_graph_size(frames, config)[1], 1.0)
-        batch_size = min(max(round(EDGES_PER_BATCH / edges), 1), 32)
+        batch_size = min(max(round(EDGES_PER_BATCH[config.model] / edges), 1), 32)
         if "batch_size" in settings:
             batch_size = config.batch_size
         steps = WORK[config.model] / (OVERHEAD_EDGES + batch_size * edges)
