@@ -100,23 +100,14 @@ def _import(source: str) -> ModuleType:
 
 def _read_state(path: Path) -> dict[str, Any]:
     import torch
-    from safetensors.torch import load_file
 
-    if not path.is_file():
-        raise InputError(f"There is no weights file {path}. Check the path.")
-    try:
-        if path.suffix.lower() == ".safetensors":
-            return load_file(path)
-        # This reader rebuilds tensors only, and runs none of the file's code.
-        state = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:
+    from equipact.data.arrays import read_arrays
+
+    if path.suffix.lower() not in (".safetensors", ".npz"):
         raise InputError(
-            f"Cannot read {path} as plain tensors ({type(error).__name__}). Save the weights "
-            "with safetensors.torch.save_file(model.state_dict(), ...)."
-        ) from None
-    for key in ("state_dict", "model_state_dict", "model"):
-        if isinstance(state, dict) and isinstance(state.get(key), dict):
-            state = state[key]
-    if not isinstance(state, dict):
-        raise InputError(f"{path} holds a {type(state).__name__}. Save model.state_dict().")
-    return state
+            f"--weights reads .safetensors and .npz, not {path.name}: torch.save writes a pickle, "
+            "which Equipact never opens.\nSave the model with "
+            'safetensors.torch.save_file(model.state_dict(), "weights.safetensors"), '
+            "or load the file in your factory."
+        )
+    return {name: torch.from_numpy(array) for name, array in read_arrays(path).items()}

@@ -1,0 +1,160 @@
+"""A report as a summary for the terminal, a page, and a contract card."""
+
+from __future__ import annotations
+
+import os
+import textwrap
+from collections.abc import Iterator
+
+from equipact.auditor.report import Report, Result, Suspect
+from equipact.render import Block, Bullets, Code, Document, Facts, Heading, Paragraph, Table
+
+_WIDE_TABLE = 3
+
+
+def summary(report: Report) -> Document:
+    """One screen: the table, the cause, and the suspect's line."""
+    blocks = [_table(report), *_claims(report), Facts(_diagnosis(report))]
+    if report.suspect:
+        blocks += _source(report.suspect, context=1)
+    if others := report.suspects[1:]:
+        blocks.append(Facts([("also", _where(suspect)) for suspect in others[:3]]))
+    method = report.method
+    made = f"{method['elements']}; {method['model calls']} model calls"
+    made += f"; {method['mode']} mode" if "mode" in method else ""
+    made += f"; weights {method['weights']}" if "weights" in method else ""
+    blocks += [Bullets(report.notes), Paragraph(f"Elements: {made}.")]
+    return Document(_title(report), blocks, report.verdict)
+
+
+def page(report: Report) -> Document:
+    from equipact.auditor import figures
+
+    blocks = [Facts(_diagnosis(report)), Heading("Results"), _table(report), *_claims(report)]
+    blocks.append(Bullets(report.notes))
+    for number, suspect in enumerate(report.suspects):
+        blocks += [Heading("Another suspect" if number else "Suspect"), *_source(suspect, 3)]
+    for heading, draw in (
+        ("Witness", figures.witness),
+        ("Defect against angle", figures.defect_by_angle),
+        ("Defect along the layers", figures.defect_by_layer),
+    ):
+        if picture := draw(report):
+            blocks += [Heading(heading), picture]
+    return Document(_title(report), [*blocks, *_record(report)], report.verdict)
+
+
+def card(report: Report) -> Document:
+    blocks = [Facts(_diagnosis(report)), Bullets(report.notes), *_record(report)]
+    blocks += [
+        Heading("Elements tried"),
+        Table(
+            ("factor", "element", "defect"),
+            [(a.factor, a.element, _number(a.defect)) for a in report.attempts],
+        ),
+    ]
+    return Document(f"Contract card: {_title(report)}", blocks, report.verdict)
+
+
+def _record(report: Report) -> Iterator[Block]:
+    yield Heading("Contract")
+    yield Table(("value", "law"), list(report.laws.items()))
+    differing = [
+        claim.name
+        for claim in report.claims
+        if claim.name.endswith(("differ", "differs", "output"))
+    ]
+    yield Facts(
+        [
+            ("must agree", f"f(g·x) and g·f(x), for every g in {report.group}"),
+            ("must differ", "; ".join(differing) or "nothing is claimed"),
+            ("preprocessing", report.preprocessing or "none stated"),
+        ]
+    )
+    yield Heading("Measurements")
+    header = ("factor", "output", "verdict", "defect", "largest error", "floor", "tolerance")
+    yield Table((*header, "measured in"), list(map(_measurement, report.results)))
+    yield from _claims(report)
+    yield Heading("Method")
+    yield Facts(list(report.method.items()))
+    yield Heading("Not tested")
+    yield Bullets(report.untested)
+
+
+def _measurement(result: Result) -> tuple[str, ...]:
+    setting = "float64" if result.precision == "float64" else "own precision"
+    if result.native_defect is not None:
+        setting += f" (own precision: {_number(result.native_defect)})"
+    setting += "" if result.weights == "given" else ", perturbed weights"
+    numbers = map(_number, (result.defect, result.absolute, result.floor))
+    tolerance = result.tolerance or "none"
+    return (result.factor, result.output, result.verdict, *numbers, tolerance, setting)
+
+
+def _title(report: Report) -> str:
+    group = report.group if len(report.group) < 60 else "the given matrices"
+    return f"{report.model} under {group}"
+
+
+def _table(report: Report) -> Table:
+    cells = {(r.factor, r.output): f"{r.verdict} {_number(r.defect)}" for r in report.results}
+    factors, outputs = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
+    if len(outputs) > _WIDE_TABLE:
+        rows = [[o, *(cells.get((f, o), "") for f in factors)] for o in outputs]
+        return Table(["", *factors], rows)
+    return Table(["", *outputs], [[f, *(cells.get((f, o), "") for o in outputs)] for f in factors])
+
+
+def _claims(report: Report) -> list[Block]:
+    rows = [(claim.name, f"{claim.verdict} {_number(claim.defect)}") for claim in report.claims]
+    return [Table(("separate claim", ""), rows)] if rows else []
+
+
+def _diagnosis(report: Report) -> list[tuple[str, str]]:
+    facts = []
+    if witness := report.witness:
+        text = f"{witness.description}: {witness.output} is off by {_number(witness.defect)}"
+        if witness.absolute is not None:
+            text += f" (largest error {_number(witness.absolute)})"
+        text += f", in example {witness.example}" if report.method["examples"] != "1" else ""
+        text += ", on an input near the example" if witness.nearby else ""
+        facts.append(("witness", text + (", with perturbed weights" if witness.perturbed else "")))
+    if report.subgroup:
+        facts.append(("still holds", report.subgroup))
+    if report.cause:
+        facts.append(("cause", f"{report.cause}. {report.reason}".strip()))
+    if report.remedy:
+        facts.append(("remedy", report.remedy))
+    if report.verdict == "approximate":
+        within = report.status == 0
+        facts.append(("status", "within the tolerance" if within else "no tolerance was given"))
+    return facts
+
+
+def _source(suspect: Suspect, context: int) -> list[Block]:
+    facts = [("suspect", _where(suspect))]
+    if suspect.caller:
+        facts.append(("called from", _short(suspect.caller)))
+    lines = suspect.source.splitlines()
+    start = max(0, suspect.line - suspect.first_line - context)
+    shown = textwrap.dedent(
+        "\n".join(lines[start : suspect.line - suspect.first_line + context + 1])
+    )
+    return [Facts(facts), *([Code(shown, suspect.first_line + start, suspect.line)] * bool(shown))]
+
+
+def _where(suspect: Suspect) -> str:
+    module = f" in {suspect.module}" if suspect.module else ""
+    line = f", {_short(suspect.file)}:{suspect.line}" if suspect.file else ""
+    return f"{suspect.op}{module}{line}"
+
+
+def _short(file: str) -> str:
+    installed = file.rpartition(f"-packages{os.sep}")[2]
+    return installed.removeprefix(f"{os.getcwd()}{os.sep}")  # noqa: PTH109
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:.2g}" if 0.01 <= value < 100 or value == 0 else f"{value:.1e}"

@@ -1,0 +1,188 @@
+"""From a failure to its cause, its line, and the symmetry that is left."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+import torch
+
+from equipact.auditor import causes
+from equipact.auditor.declared import check_typed_layers
+from equipact.auditor.findings import PLAIN_FAILURE, Finding, examine_in_one_setting
+from equipact.auditor.inputs import Inputs
+from equipact.auditor.locate import Location, locate
+from equipact.auditor.offgrid import PREFIX, is_off_grid
+from equipact.auditor.outputs import residuals
+from equipact.auditor.places import definition_place
+from equipact.auditor.redeclare import promising_changes
+from equipact.auditor.report import Cause, Layer, Suspect
+from equipact.auditor.subgroups import group_text, largest_subgroup
+from equipact.auditor.survey import Survey, Trial
+from equipact.auditor.trace import FOREIGN
+from equipact.errors import EquipactError
+from equipact.groups import Element, Group, Probe, product
+from equipact.groups.closure import fingerprint
+from equipact.groups.element import Array
+
+_MAX_SUSPECTS = 8
+
+
+@dataclass(frozen=True)
+class Explanation:
+    cause: Cause | None = None
+    reason: str = ""
+    remedy: str = ""
+    suspects: Sequence[Suspect] = ()
+    layers: Sequence[Layer] = ()
+    notes: list[str] = field(default_factory=list)
+
+
+def explain(main: Finding, failures: Sequence[Finding], probes: Sequence[Probe]) -> Explanation:
+    """`main` is the failure that the report leads with; `failures` are all of this example's."""
+    assert main.witness is not None
+    survey, g, name = main.survey, main.witness.element, main.output
+    if main.factor.startswith(PREFIX):
+        remedy = "Use steerable filters for these angles, or claim only the grid's own group."
+        if main.cause == "discretisation":
+            remedy = "Give a tolerance that you accept, or use larger or smoother images."
+        untraced = "No line is named: off the grid, interpolation changes every hidden tensor."
+        notes = [untraced] * (main.cause != "discretisation")
+        return Explanation(main.cause, main.reason, remedy, notes=notes)
+    if main.cause != "tie" and (redeclared := _wrong_declaration(main, probes)):
+        return redeclared
+
+    location = locate(survey, g, name)
+    root = location.roots[0] if location.roots else None
+    # Jitter keeps a large model's filters as they are, and its calls are dear.
+    may_tie = not (survey.subject.is_large and root and "convolution" in root.node.op)
+    diagnosis = causes.arbitrary_sign(survey, location, name)
+    if main.cause == "tie" or (may_tie and main.rounding.jitter_heals(name, main.witness)):
+        diagnosis = diagnosis or causes.tie()
+    diagnosis = diagnosis or causes.diagnose(survey, g, name, main.witness.gaps[name].norm, root)
+
+    suspects = _suspects(survey, g, location)
+    if diagnosis.node is not None:
+        suspects = [diagnosis.node.place.suspect(diagnosis.node.op.lstrip("_"))]
+    elif not survey.subject.is_large and diagnosis.cause != "tie":
+        suspects += _further_suspects(main, failures)
+    notes = []
+    if location.obstacle:
+        notes.append(f"The trace is {'incomplete' if suspects else 'empty'}: {location.obstacle}.")
+    distinct: dict[tuple[str, str, int], Suspect] = {}
+    for suspect in suspects:
+        distinct.setdefault((suspect.module, suspect.file, suspect.line), suspect)
+    listed = list(distinct.values())[:_MAX_SUSPECTS]
+    cause, reason, remedy = diagnosis.cause, diagnosis.reason, diagnosis.remedy
+    return Explanation(cause, reason, remedy, listed, location.layers, notes)
+
+
+def remaining_symmetry(main: Finding, findings: Sequence[Finding]) -> str:
+    """The largest subgroup that holds for every output of the failing example."""
+    subgroup = surviving_group(main, findings)
+    return "none" if subgroup is None else group_text(subgroup)
+
+
+def surviving_group(main: Finding, findings: Sequence[Finding]) -> Group | None:
+    on_grid = [finding for finding in findings if not finding.factor.startswith(PREFIX)]
+    if main.factor.startswith(PREFIX) and not on_grid:
+        return None
+    lead = on_grid[0] if main.factor.startswith(PREFIX) else main
+    survey, rounding = lead.survey, lead.rounding
+    known = {
+        fingerprint(trial.element.matrix): trial
+        for trial in (t for finding in on_grid if finding.survey is survey for t in finding.trials)
+        if trial.element.matrix is not None and trial.factor != "combined"
+    }
+
+    def passes(g: Element) -> bool:
+        if is_off_grid(survey.inputs, g):
+            return False
+        try:
+            trial = known.get(fingerprint(g.matrix)) if g.matrix is not None else None
+            trial = trial or survey.trial(g, lead.factor)
+        except EquipactError:
+            return False
+        small = all(gap.defect < PLAIN_FAILURE for gap in trial.gaps.values())
+        return small and all(rounding.explains(name, trial) for name in trial.gaps)
+
+    def residual(g: Element) -> Array | None:
+        found = survey.call(survey.inputs.moved(g), "a small turn")
+        errors = [e for e in residuals(survey.expected(g), found).values() if e is not None]
+        return torch.cat([e.real.flatten() for e in errors]).numpy() if errors else None
+
+    domain, kept = survey.inputs.domain(), []
+    for factor in survey.group.factors:
+        labels = {probe.factor for probe in factor.probes(survey.rng("labels"), domain, 1)}
+        own = [finding for finding in findings if finding.factor.removeprefix(PREFIX) in labels]
+        if all(finding.verdict == "holds" for finding in own):
+            kept.append(factor)
+        elif factor.kind in ("linear", "shift"):
+            kept += filter(None, [largest_subgroup(factor, domain, passes, residual)])
+    return product(kept) if kept else None
+
+
+def _wrong_declaration(main: Finding, probes: Sequence[Probe]) -> Explanation | None:
+    assert main.witness is not None
+    survey, name = main.survey, main.output
+    error = main.witness.gaps[name].norm
+    for change in islice(promising_changes(survey, main.witness.element, name, error), 6):
+        with suppress(EquipactError):
+            contract = change.apply(survey.inputs.contract)
+            inputs = Inputs.read(contract, survey.inputs.fresh())
+            exact = [p for p in probes if not is_off_grid(inputs, p.element)]
+            retried = examine_in_one_setting(Survey(survey.subject, inputs, survey.setting), exact)
+            mended = (f for f in retried if f.output == name)
+            if all(finding.verdict == "holds" for finding in mended):
+                leaf = change.leaf
+                return Explanation(
+                    "contract",
+                    f"The model is exact if {leaf.name} is {change.law} and not {leaf.law}.",
+                    f"Declare {leaf.name} as {change.law}, if that is what it is meant to be.",
+                )
+    return None
+
+
+def _suspects(survey: Survey, g: Element, location: Location) -> list[Suspect]:
+    """The trace's roots, weighed against what typed layers show when tested alone."""
+    sound = {} if survey.subject.is_large else check_typed_layers(survey, g)
+    failing = [path for path, holds in sound.items() if not holds]
+    innermost = [p for p in failing if not any(q != p and _within(q, p) for q in failing)]
+    nodes = [root.node for root in location.roots]
+    cleared = [path for path, holds in sound.items() if holds]
+    blamed = [n for n in nodes if not any(_within(n.place.module, path) for path in cleared)]
+    ordered = [
+        (n.order, n.place.suspect(n.op if n.op == FOREIGN else n.op.removesuffix(" (whole)")))
+        for n in (blamed if blamed or innermost else nodes)
+    ]
+    modules = {path: module for module, path in survey.subject.loan.names.items()}
+    for path in innermost:
+        inside = [node.order for node in location.ancestors if _within(node.place.module, path)]
+        if inside and not any(_within(suspect.module, path) for _, suspect in ordered):
+            place = definition_place(modules[path], path)
+            ordered.append((inside[-1], place.suspect(f"{type(modules[path]).__name__}.forward")))
+    return [suspect for _, suspect in sorted(ordered, key=lambda pair: pair[0])]
+
+
+def _further_suspects(main: Finding, failures: Sequence[Finding]) -> list[Suspect]:
+    """Faults that other factors and outputs show, or that the simplest element does not."""
+    found: list[Suspect] = []
+    others = [f for f in failures if f.witness and not f.factor.startswith((PREFIX, "combined"))]
+    for finding in [f for f in others if f.factor != "mirror" or main.factor == "mirror"][:4]:
+        trial = _generic(finding) if finding is main else finding.witness
+        if trial is not None and trial is not main.witness:
+            location = locate(finding.survey, trial.element, finding.output)
+            strong = [root for root in location.roots if not root.node.is_view]
+            found += _suspects(finding.survey, trial.element, replace(location, roots=strong))
+    return found
+
+
+def _generic(finding: Finding) -> Trial | None:
+    last = finding.trials[-1]
+    return last if last.gaps[finding.output].defect > 0.02 * finding.defect else None
+
+
+def _within(path: str, ancestor: str) -> bool:
+    return path == ancestor or path.startswith(f"{ancestor}.")

@@ -1,0 +1,151 @@
+"""One example, taken apart into leaves that can be moved, cast and copied."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from equipact.auditor.values import as_tensor, centred, difference, epsilon, fields, norm, widen
+from equipact.contracts import Contract
+from equipact.contracts.containers import Path, replace_leaves
+from equipact.contracts.leaves import Leaf, number_kind
+from equipact.errors import ContractError, suggest
+from equipact.groups import Domain, Element
+from equipact.laws import Image, fixed, ignore, point
+from equipact.laws.structure import Batch, Custom, Index
+
+
+@dataclass(frozen=True)
+class Inputs:
+    contract: Contract
+    nesting: Any
+    leaves: tuple[Leaf, ...]
+    needing_gradients: frozenset[Path]
+
+    @classmethod
+    def read(cls, contract: Contract, example: Any) -> Inputs:
+        if isinstance(contract.inputs, tuple) and not isinstance(example, tuple | dict):
+            example = (example,)
+        leaves = tuple(contract.leaves("inputs", example))
+        tracked = (leaf.path for leaf in leaves if getattr(leaf.value, "requires_grad", False))
+        return cls(contract, example, leaves, frozenset(tracked))
+
+    def map(self, change: Callable[[Leaf], Any]) -> Inputs:
+        """Give each leaf the value `change(leaf)`."""
+        with torch.no_grad():
+            leaves = tuple(replace(leaf, value=change(leaf)) for leaf in self.leaves)
+        return replace(self, leaves=leaves)
+
+    def moved(self, g: Element) -> Inputs:
+        g = replace(g, group=self.contract.group)
+        return self.map(lambda leaf: leaf.moved(g))
+
+    def in_float64(self) -> Inputs:
+        return self.map(lambda leaf: _in_float64(leaf.value))
+
+    def fresh(self) -> Any:
+        """The example as the model takes it, sharing no memory with this one."""
+        values = {}
+        for leaf in self.leaves:
+            values[leaf.path] = _copied(leaf)
+            if leaf.path in self.needing_gradients:
+                values[leaf.path].requires_grad_()
+        return replace_leaves(self.nesting, values)
+
+    def differs_from(self, other: Inputs) -> bool:
+        """Whether any leaf differs by more than rounding."""
+        for ours, theirs in zip(self.leaves, other.leaves, strict=True):
+            if ours.value is theirs.value:
+                continue
+            a, b = (as_tensor(leaf.value) for leaf in (ours, theirs))
+            if a.shape != b.shape or norm(difference(a, b)) > 4 * epsilon(a) * norm(a):
+                return True
+        return False
+
+    @property
+    def arrays(self) -> list[Leaf]:
+        """The numeric leaves that have a law other than `fixed` or `ignore`."""
+        moving = (leaf for leaf in self.leaves if leaf.law not in (fixed, ignore))
+        return [leaf for leaf in moving if number_kind(leaf.value) and 0 not in leaf.shape]
+
+    @property
+    def images(self) -> list[Leaf]:
+        return [leaf for leaf in self.arrays if isinstance(leaf.law.bare, Image)]
+
+    @cached_property
+    def points(self) -> Tensor | None:
+        """Every point of the example, one to a row."""
+        found = [
+            block.reshape(-1, block.shape[-1]).double()
+            for leaf in self.arrays
+            if not isinstance(leaf.law.bare, Image | Index | Custom)
+            for law, block in fields(leaf.law, self.contract.group, as_tensor(leaf.value))
+            if law == point
+        ]
+        return torch.cat(found).nan_to_num(0, 0, 0) if found else None
+
+    @cached_property
+    def length(self) -> float:
+        """The root mean square distance of the points from their centre, or 1."""
+        if self.points is None:
+            return 1.0
+        return norm(centred(self.points)) / len(self.points) ** 0.5 or 1.0
+
+    def domain(self) -> Domain:
+        canvas = next(((leaf.shape[-1], leaf.shape[-2]) for leaf in self.images), None)
+        centre = None if self.points is None else self.points.mean(0).numpy()
+        graphs = {axis: self._graphs_along(axis) for axis in self.contract.group.permuted_axes}
+        return Domain(graphs, self.length, centre, canvas)
+
+    def axis_lengths(self) -> dict[str, int]:
+        """The length of each named axis, which every leaf that names it must share."""
+        first: dict[str, tuple[int, str]] = {}
+        for leaf in self.leaves:
+            if leaf.law in (fixed, ignore) or isinstance(leaf.law, Custom):
+                continue
+            for axis, length in leaf.law.sizes(leaf.shape):
+                known, owner = first.setdefault(axis, (length, leaf.name))
+                if known != length:
+                    raise ContractError(
+                        f"{leaf.name}: the axis {axis} has length {length} here, but {known} in "
+                        f"{owner}.\nName a batch axis `_`, as in scalar[_, {axis}]."
+                    )
+        return {axis: length for axis, (length, _) in first.items()}
+
+    def _graphs_along(self, axis: str) -> np.ndarray:
+        lengths = self.axis_lengths()
+        for leaf in self.leaves:
+            if leaf.law.bare == Batch(axis):
+                return as_tensor(leaf.value).numpy()
+        if axis in lengths:
+            return np.zeros(lengths[axis], dtype=int)
+        for leaf in self.arrays:
+            if isinstance(leaf.law.bare, Index) and leaf.law.bare.target == axis:
+                return np.zeros(int(as_tensor(leaf.value).max()) + 1, dtype=int)
+        raise ContractError(
+            f"The group permutes the axis {axis}, but no input names it. "
+            + (suggest(axis, lengths) if lengths else f"Write laws such as point[{axis}].")
+        )
+
+
+def _in_float64(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return widen(value)
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "fc":
+        return value.astype(np.promote_types(value.dtype, np.float64))
+    return value
+
+
+def _copied(leaf: Leaf) -> Any:
+    if isinstance(leaf.value, Tensor):
+        return leaf.value.detach().clone()
+    if isinstance(leaf.value, np.ndarray | list) or isinstance(leaf.law.bare, Custom):
+        return copy.deepcopy(leaf.value)
+    return leaf.value

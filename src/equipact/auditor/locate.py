@@ -1,0 +1,220 @@
+"""Finding the operations at which a symmetry is lost.
+
+Trace the example and its image under g, and flag each tensor whose fingerprints differ. The first
+flag is not the culprit: correct code takes x, y and z apart and heals them again. So we walk back
+from the failing output through flagged tensors only, to those with no flagged parent.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from equipact.auditor import fingerprints
+from equipact.auditor.constants import rerounding
+from equipact.auditor.inputs import Inputs
+from equipact.auditor.nearby import dither, jitter
+from equipact.auditor.report import Layer
+from equipact.auditor.survey import Survey
+from equipact.auditor.trace import DECISION, FOREIGN, INPUT, Enough, Key, Node, Trace
+from equipact.errors import ModelError
+from equipact.groups import Element
+
+_ANOTHER_INPUT = 2.0
+_MAX_LAYERS = 300
+_JOINS = ("add", "add_", "sub", "sub_", "cat", "stack")
+
+
+@dataclass(frozen=True)
+class Root:
+    """`followers` are the flagged operations of the same module, the root among them."""
+
+    node: Node
+    followers: list[Node]
+
+
+@dataclass(frozen=True)
+class Location:
+    roots: list[Root] = field(default_factory=list)
+    layers: list[Layer] = field(default_factory=list)
+    ancestors: list[Node] = field(default_factory=list)
+    obstacle: str = ""
+
+
+def locate(survey: Survey, g: Element, output: str) -> Location:
+    """The roots of the fault that g shows in one output, the likeliest first."""
+    if g.matrix is not None and not np.allclose(g.matrix @ g.matrix.T, np.eye(len(g.matrix))):
+        return Location(obstacle="this group does not keep norms, which the trace compares")
+    try:
+        comparison = _Comparison(survey, g)
+    except ModelError as error:
+        return Location(obstacle=f"the model does not run under a trace ({error.__cause__!r:.80})")
+    path = survey.base[output].leaf.path
+    ends = [node for at, node in comparison.first.outputs.items() if at[: len(path)] == path]
+    if not any(ends):
+        # The result left torch, as a calculator's does: start from what nothing else consumed.
+        used = {parent for node in comparison.first.nodes.values() for parent in node.parents}
+        ends = [n for n in comparison.first.nodes.values() if n not in used and n.parents][-8:]
+    if not any(ends):
+        return Location(obstacle="the model does its work outside torch (numpy or compiled code)")
+    return comparison.walk_back([node for node in ends if node])
+
+
+def is_flagged_at(survey: Survey, inputs: Inputs, g: Element, key: Key) -> bool | None:
+    """Whether one operation is flagged for other inputs; None where it does not run."""
+    try:
+        poses = (inputs, inputs.moved(g))
+        first, second = (_trace(survey, pose, g, until=key).nodes.get(key) for pose in poses)
+    except ModelError:
+        return None
+    if first is None or second is None:
+        return None
+    change = fingerprints.mismatch(first.fingerprint, second.fingerprint, g)
+    return change > max(2 * first.fingerprint.eps, 1e-8)
+
+
+def _trace(survey: Survey, inputs: Inputs, g: Element, **options: Any) -> Trace:
+    loan = survey.subject.loan
+    survey.subject.prepare(survey.setting)
+    trace = Trace(loan.names, loan.storages, g, bool(g.permutations or inputs.images), **options)
+    with suppress(Enough):
+        survey.subject.result(inputs, survey.setting, "a traced call", trace.watch)
+    return trace
+
+
+class _Comparison:
+    def __init__(self, survey: Survey, g: Element) -> None:
+        self.g = g
+        other = jitter(survey.inputs, _ANOTHER_INPUT, survey.rng("another input"))
+        traces = []
+        for pose in (Element(), g):
+            distances = g.translation is None and g.scale == 1
+            traces.append(_trace(survey, survey.inputs.moved(pose), g, keep=distances))
+            if traces[-1].kept:
+                with suppress(ModelError):
+                    _trace(survey, other.moved(pose), g, partner=traces[-1])
+                traces[-1].kept.clear()
+        self.first, self.second = traces
+        self.mismatch = {node: self._mismatch(node) for node in self.first.nodes.values()}
+        self.noise = self._noise(survey)
+
+    def walk_back(self, ends: list[Node]) -> Location:
+        ancestors = _ancestors(ends)
+        levels = {end: self.mismatch[end] for end in ends if self._is_flagged(end)}
+        roots = []
+        for node in reversed(self.first.nodes.values()):
+            if node in levels:
+                blamed = list(self._blamed_parents(node, levels[node]))
+                for parent in blamed:
+                    level = min(levels[node], self.mismatch[parent])
+                    levels[parent] = min(level, levels.get(parent, 1.0))
+                if not blamed:
+                    roots.append(node)
+        roots.reverse()
+        roots = self._off_centre(ancestors, roots) + roots
+        foreign = [root for root in roots if root.op == FOREIGN]
+        roots = [root for root in roots if root.op not in (INPUT, FOREIGN)]
+        # Taking components apart is flagged in sound code too, so it is the last resort.
+        roots = [root for root in roots if not root.is_view] or roots[:1]
+        obstacle = ""
+        if foreign and (not roots or foreign[0].order < roots[0].order):
+            roots = [foreign[0], *roots]
+            obstacle = "the fault enters in an array made outside torch (numpy or compiled code)"
+        elif any(node.key not in self.second.nodes for node in levels):
+            obstacle = "the model takes another branch in the other pose"
+        elif not roots:
+            obstacle = "every tensor that reaches the output keeps its fingerprint"
+        flagged = sorted(levels, key=lambda node: node.order)
+        found = [
+            Root(root, [root, *(n for n in flagged if _follows(n, root))]) for root in roots[:20]
+        ]
+        return Location(found, self._layers(ancestors, roots[:1]), ancestors, obstacle)
+
+    def _mismatch(self, node: Node) -> float:
+        twin = self.second.nodes.get(node.key)
+        return fingerprints.mismatch(node.fingerprint, twin.fingerprint, self.g) if twin else 1.0
+
+    def _noise(self, survey: Survey) -> dict[Node, float]:
+        """How much each change of norm depends on rounding: the same pair, rounded otherwise."""
+        inputs = dither(survey.inputs, survey.rng("trace"))
+        options = {"run": rerounding(0)} if survey.setting.double else {}
+        pairs: list[dict[Key, Node]] = [{}, {}]
+        if not survey.subject.is_large or survey.setting.double:
+            poses = (inputs, inputs.moved(self.g))
+            pairs = [_trace(survey, pose, self.g, **options).nodes for pose in poses]
+        noise: dict[Node, float] = {}
+        for key, node in self.first.nodes.items():
+            own = max(8 * node.fingerprint.eps, 1e-12)
+            twins = [nodes.get(key) for nodes in (self.first.nodes, self.second.nodes, *pairs)]
+            a, b, c, d = (twin and twin.fingerprint for twin in twins)
+            if a and b and c and d:
+                change = fingerprints.signed_change
+                scatter = 5 * abs(change(a, b, self.g) - change(c, d, self.g))
+                # Where rounding decides a choice, as at a tie, the scatter is the fault itself.
+                own = max(own, min(scatter, 1e-4) if node.fingerprint.eps else 0.0)
+            inherited = (noise[parent] for parent in node.parents if noise[parent] < 1e-5)
+            noise[node] = max([own, *inherited])
+        return noise
+
+    def _is_flagged(self, node: Node) -> bool:
+        return self.mismatch[node] > self.noise[node]
+
+    def _blamed_parents(self, node: Node, level: float) -> Iterator[Node]:
+        error = self.mismatch[node] * node.fingerprint.norm
+        for parent in node.parents:
+            if not self._is_flagged(parent) or self.mismatch[parent] < level / 1000:
+                continue
+            # A term that is only the residue of a cancellation cannot have caused the error.
+            twin = self.second.nodes.get(parent.key, parent).fingerprint
+            reach = max(parent.fingerprint.norm, twin.norm, twin.distance or 0.0)
+            reach *= max(1.0, node.fingerprint.count / parent.fingerprint.count) ** 0.5
+            if node.op not in _JOINS or not parent.fingerprint.eps or reach > 0.05 * error:
+                yield parent
+        if node.key not in self.second.nodes:
+            yield from self._last_decision_before(node)
+
+    def _last_decision_before(self, node: Node) -> list[Node]:
+        earlier = list(self.first.nodes.values())[: node.order]
+        return [n for n in earlier if n.op == DECISION and self._is_flagged(n)][-1:]
+
+    def _off_centre(self, ancestors: list[Node], roots: list[Node]) -> list[Node]:
+        """A pad or roll that keeps every norm, and moves an image off its centre."""
+        if self.g.matrix is None:
+            return []
+        near = (parent for root in roots[:1] for parent in root.parents)
+        for node in near if roots else ancestors:
+            twin = self.second.nodes.get(node.key, node)
+            a, b = node.fingerprint.moment, twin.fingerprint.moment
+            if a and b and len(node.operand_shape) > 2 and abs(a - b) > 1e-5 * a:
+                return [node]
+        return []
+
+    def _layers(self, ancestors: list[Node], suspects: list[Node]) -> list[Layer]:
+        """The last result of each stretch of one module, or every operation of a short model."""
+        nodes = [node for node in ancestors if node.fingerprint.eps and node.op != FOREIGN]
+        if len(nodes) > 60:
+            following = [node.place.module for node in nodes[1:]]
+            ends = zip(nodes, [*following, None], strict=True)
+            nodes = [node for node, module in ends if node.place.module != module]
+        nodes = nodes[:: 1 + len(nodes) // _MAX_LAYERS]
+        return [
+            Layer(node.place.module, node.op, self.mismatch[node], node in suspects)
+            for node in sorted({*nodes, *suspects}, key=lambda node: node.order)
+        ]
+
+
+def _follows(node: Node, root: Node) -> bool:
+    return node.order > root.order and node.place.module == root.place.module
+
+
+def _ancestors(ends: list[Node]) -> list[Node]:
+    found, waiting = set(ends), list(ends)
+    while waiting:
+        new = set(waiting.pop().parents) - found
+        found |= new
+        waiting += new
+    return sorted(found, key=lambda node: node.order)

@@ -1,0 +1,116 @@
+"""Inputs close to the user's: they show an output's size, its noise, and ties."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from equipact.auditor.inputs import Inputs
+from equipact.auditor.values import as_tensor, centred, epsilon, fields, is_real, like, norm, widen
+from equipact.contracts.leaves import Leaf
+from equipact.laws import Image, Law, cell, point
+from equipact.laws.cartesian import Scalar
+from equipact.laws.finite import Labels
+from equipact.laws.structure import Batch, Index
+
+NEAR = 0.05
+
+
+class Direction:
+    """A random direction in the space of inputs. A step of 1 is about one spacing of the points.
+
+    Scalars move in proportion to themselves, which keeps zeros and signs. Those that are all
+    whole, such as one-hot rows and masks, stay unless `codes_too`.
+    """
+
+    def __init__(self, inputs: Inputs, rng: np.random.Generator, codes_too: bool = False) -> None:
+        self.inputs = inputs
+        self.lines: dict[Any, tuple[Tensor, Tensor]] = {}
+        for leaf in inputs.arrays:
+            start = widen(as_tensor(leaf.value))
+            if isinstance(leaf.law.bare, Index | Batch) or start.dtype == torch.bool:
+                continue
+            reach = torch.zeros(start.shape, dtype=torch.float64)
+            pairs = (fields(leaf.law, inputs.contract.group, part) for part in (start, reach))
+            for (law, block), (_, target) in zip(*pairs, strict=True):
+                target += self._reach(law, block, codes_too)
+            if reach.any():
+                self.lines[leaf.path] = (start, reach * _noise(start, rng))
+
+    def step(self, size: float) -> Inputs:
+        def stepped(leaf: Leaf) -> Any:
+            if leaf.path not in self.lines:
+                return leaf.value
+            start, direction = self.lines[leaf.path]
+            end = start + size * direction
+            if not is_real(start):
+                limits = torch.iinfo(start.dtype)
+                end = end.round().clamp(limits.min, limits.max)
+            return like(end, leaf.value)
+
+        return self.inputs.map(stepped)
+
+    def _reach(self, law: Law, block: Tensor, codes_too: bool) -> Tensor | float:
+        if law == point:
+            return spacing(self.inputs)
+        if law == cell and self.inputs.points is not None:
+            return spacing(self.inputs) * block.any(-1, keepdim=True).double()
+        if isinstance(law, Scalar | Labels):
+            whole = not block.is_complex() and bool((block == block.double().round()).all())
+            return 0.0 if not is_real(block) or (whole and not codes_too) else block.abs()
+        if isinstance(law, Image) and not is_real(block) and block.dtype != torch.uint8:
+            return 0.0
+        spread = norm(centred(block.abs().reshape(-1, 1))) if isinstance(law, Image) else 0.0
+        return float((spread or norm(block)) / block.numel() ** 0.5) or 1.0
+
+
+def spacing(inputs: Inputs) -> float:
+    """About the distance between neighbouring points."""
+    if inputs.points is None:
+        return 1.0
+    count, dim = inputs.points.shape
+    return float(inputs.length / count ** (1 / dim))
+
+
+def jitter(inputs: Inputs, size: float, rng: np.random.Generator) -> Inputs:
+    return Direction(inputs, rng).step(size)
+
+
+def dither(inputs: Inputs, rng: np.random.Generator) -> Inputs:
+    """Change the last bits of every number, as another rounding would."""
+    moving = {leaf.path for leaf in inputs.arrays}
+
+    def dithered(leaf: Leaf) -> Any:
+        if leaf.path not in moving or not is_real(value := as_tensor(leaf.value)):
+            return leaf.value
+        if isinstance(leaf.law.bare, Scalar | Index | Batch) and not value.real.frac().any():
+            return leaf.value
+        return like(widen(value) * (1 + 2 * epsilon(value) * _noise(value, rng)), leaf.value)
+
+    return inputs.map(dithered)
+
+
+def redraw(inputs: Inputs, rng: np.random.Generator) -> Inputs:
+    """Draw the rows of scalars, and the entries of indices, again from those that are there."""
+    moving = {leaf.path for leaf in inputs.arrays if leaf.shape}
+
+    def redrawn(leaf: Leaf) -> Any:
+        if leaf.path not in moving or not isinstance(leaf.law.bare, Scalar | Index | Image):
+            return leaf.value
+        value = as_tensor(leaf.value)
+        if isinstance(leaf.law.bare, Scalar):
+            axis = next((i for i, name in enumerate(leaf.law.axes) if name != "_"), 0)
+            rows = torch.from_numpy(rng.integers(value.shape[axis], size=value.shape[axis]))
+            return like(value.index_select(axis, rows), leaf.value)
+        entries = torch.from_numpy(rng.integers(value.numel(), size=value.shape))
+        return like(value.flatten()[entries], leaf.value)
+
+    return inputs.map(redrawn)
+
+
+def _noise(value: Tensor, rng: np.random.Generator) -> Tensor:
+    noise = torch.from_numpy(np.asarray(rng.standard_normal(value.shape)))
+    if value.ndim > 1 and value.shape[-1] == value.shape[-2] > 1 and torch.equal(value, value.mT):
+        return (noise + noise.mT) / 2**0.5  # a model may rely on a matrix being symmetric
+    return noise

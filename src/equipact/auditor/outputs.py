@@ -1,0 +1,145 @@
+"""A call's outputs, and how far they are from what the contract expects."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from equipact.auditor.values import (
+    as_tensor,
+    centred,
+    difference,
+    epsilon,
+    fields,
+    is_real,
+    norm,
+    widen,
+)
+from equipact.contracts.leaves import Leaf
+from equipact.groups import Element, Group
+from equipact.laws import Image, Law, ignore, point, scalar
+from equipact.laws.structure import Custom, Index
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One output in double precision. `eps` is the spacing of the numbers that it came in."""
+
+    leaf: Leaf
+    value: Tensor
+    eps: float
+
+    @classmethod
+    def of(cls, leaf: Leaf) -> Reading:
+        given = as_tensor(leaf.value)
+        value = widen(given)
+        if not isinstance(leaf.law.bare, Custom):
+            kept: Any = value
+        else:
+            kept = leaf.value.detach().clone() if isinstance(leaf.value, Tensor) else leaf.value
+        return cls(replace(leaf, value=kept), value, epsilon(given))
+
+    @property
+    def law(self) -> Law:
+        return self.leaf.law
+
+    def declared(self, law: Law) -> Reading:
+        return replace(self, leaf=replace(self.leaf, law=law))
+
+    def moved(self, g: Element) -> Reading:
+        with torch.no_grad():
+            moved = self.leaf.moved(g)
+        value = widen(as_tensor(moved)) if isinstance(self.law.bare, Custom) else moved
+        return Reading(replace(self.leaf, value=moved), value, self.eps)
+
+    def size(self, group: Group) -> float:
+        """The norm, without what an offset of invariant scalars or of the origin would add."""
+        if not is_real(self.value):
+            return math.sqrt(self.value.numel())
+        sizes = []
+        for law, block in fields(self.law, group, self.value):
+            if law == point and block.numel():
+                block = centred(block)
+            sizes.append(norm(block - block.mean() if law == scalar else block))
+        return math.hypot(*sizes)
+
+
+Outputs: TypeAlias = dict[str, Reading]
+
+
+def read_outputs(leaves: Iterable[Leaf]) -> Outputs:
+    return {leaf.name: Reading.of(leaf) for leaf in leaves if leaf.law != ignore}
+
+
+def move_outputs(outputs: Outputs, g: Element) -> Outputs:
+    return {name: reading.moved(g) for name, reading in outputs.items()}
+
+
+def residuals(
+    expected: Outputs, found: Outputs, disc: tuple[int, float] | None = None
+) -> dict[str, Tensor | None]:
+    """`found - expected` for each output; None where the shapes differ.
+
+    With `disc`, a number of dimensions and a share of the radius, images count only within it.
+    """
+    wanted, got = _in_edge_order(expected), _in_edge_order(found)
+    result: dict[str, Tensor | None] = {}
+    for name, reading in expected.items():
+        if name not in got or wanted[name].shape != got[name].shape:
+            result[name] = None
+            continue
+        error = difference(got[name], wanted[name])
+        if not is_real(reading.value) and reading.value.dtype != torch.uint8:
+            error = (error != 0).double()  # classes and indices are right or wrong, never near
+        if disc and isinstance(reading.law.bare, Image):
+            radii = radius(error.shape[-disc[0] :])
+            error = error * (radii <= max(disc[1], float(radii.min())))
+        result[name] = error
+    return result
+
+
+def radius(shape: tuple[int, ...]) -> Tensor:
+    """Each pixel's distance from the centre; 1 on the largest disc that fits."""
+    offsets = np.indices(shape).T - (np.array(shape) - 1) / 2
+    return torch.from_numpy(np.linalg.norm(offsets, axis=-1).T / (min(shape) / 2))
+
+
+def _in_edge_order(outputs: Outputs) -> dict[str, Tensor]:
+    """Sort each set of indices, and the values that belong to its members with it."""
+    values = {name: reading.value for name, reading in outputs.items()}
+    for name, reading in outputs.items():
+        law, value = reading.law.bare, reading.value
+        if not isinstance(law, Index) or not value.ndim or not value.numel():
+            continue
+        along, axis = law.along, value.ndim - 1
+        if along is None and reading.law.axes[-1:] not in ((), ("_",), (law.target,)):
+            along, axis = reading.law.axes[-1], len(reading.law.axes) - 1
+        elif along is None and reading.law.axes:
+            if value.ndim > len(reading.law.axes):  # a table of neighbours, a set to each row
+                values[name] = value.sort(-1).values
+            continue
+        count = value.shape[axis]
+        partners = {
+            other: partner.law.axes.index(along)
+            for other, partner in outputs.items()
+            if other != name and along in partner.law.axes
+            if partner.value.shape[partner.law.axes.index(along)] == count
+        }
+        keys = list(values[name].movedim(axis, -1).reshape(-1, count).numpy()[::-1])
+        # A periodic graph repeats an edge, and only its partners tell the copies apart.
+        blends = [_blend(values[other].movedim(i, 0)) for other, i in partners.items()]
+        order = torch.from_numpy(np.lexsort([sum(blends, np.zeros(count)), *keys]))
+        for other, i in {name: axis, **partners}.items():
+            values[other] = values[other].index_select(i, order)
+    return values
+
+
+def _blend(rows: Tensor) -> np.ndarray:
+    flat = rows.reshape(len(rows), -1).real.double().numpy()
+    return np.asarray(flat @ np.sin(1.0 + np.arange(flat.shape[1]) ** 2))

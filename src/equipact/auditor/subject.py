@@ -1,0 +1,185 @@
+"""Calling the model under audit, and leaving it as it was."""
+
+from __future__ import annotations
+
+import inspect
+import random
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import torch
+from torch import nn
+
+from equipact.auditor.calculators import calculating
+from equipact.auditor.inputs import Inputs
+from equipact.auditor.outputs import Outputs, read_outputs
+from equipact.auditor.precision import double_precision
+from equipact.auditor.weights import Loan, Weights
+from equipact.contracts.containers import is_from
+from equipact.errors import InputError, ModelError
+from equipact.laws import ignore
+
+Watch: TypeAlias = Callable[[Callable[[], Any], Any], Any]
+"""Runs a call under observation: `watch(call, arguments) -> call()`."""
+
+_LARGE = 2_000_000
+
+
+@dataclass(frozen=True)
+class Setting:
+    """The precision and the weights that a call is made with."""
+
+    precision: Literal["native", "promoted", "cast"] = "native"
+    weights: Weights = "given"
+
+    @property
+    def double(self) -> bool:
+        return self.precision != "native"
+
+
+NATIVE = Setting()
+
+
+class Subject:
+    """A module, function or ASE calculator, on loan for the length of `borrowed`."""
+
+    def __init__(self, run: Callable[..., Any], name: str, seed: int) -> None:
+        self.run, self.name, self.seed = run, name, seed
+        self.loan = Loan(seed)
+        self.calls = 0
+        self.is_module = self.draws_random_numbers = False
+        self.skipped_outputs: dict[str, None] = {}
+        self.progress: Callable[[int], None] | None = None
+        self._setting = NATIVE
+        self._double: Setting | None = None
+
+    @property
+    def is_large(self) -> bool:
+        """Whether the model is costly enough to skip experiments that a plain failure can spare."""
+        return self.loan.parameter_count > _LARGE
+
+    def call(
+        self, inputs: Inputs, setting: Setting, occasion: str, watch: Watch | None = None
+    ) -> Outputs:
+        leaves = inputs.contract.leaves("outputs", self.result(inputs, setting, occasion, watch))
+        self.skipped_outputs |= {leaf.name: None for leaf in leaves if leaf.law == ignore}
+        return read_outputs(leaves)
+
+    def result(
+        self, inputs: Inputs, setting: Setting, occasion: str, watch: Watch | None = None
+    ) -> Any:
+        """What the model returns. Its exceptions become `ModelError`s that name the occasion."""
+        self.prepare(setting)
+        self.calls += 1
+        if self.progress:
+            self.progress(self.calls)
+        try:
+            if self.calls == 1:
+                return self._first_call(inputs)
+            with ExitStack() as stack:
+                if setting.double:
+                    stack.enter_context(double_precision(setting.precision == "promoted"))
+                if setting.double or watch:
+                    stack.enter_context(_uncompiled())
+                arguments = inputs.fresh()
+                if watch:
+                    return watch(lambda: self._apply_model(arguments), arguments)
+                return self._apply_model(arguments)
+        except Exception as error:
+            raise ModelError(
+                f"Your model raised {type(error).__name__} on {occasion}: {error}"
+                + self._calling_advice(error)
+            ) from error
+
+    def prepare(self, setting: Setting) -> None:
+        if setting != self._setting:
+            self.loan.lend(setting.double, setting.weights)
+            self._setting = setting
+
+    def best_precision(self, inputs: Inputs) -> Setting:
+        """The first way of running in float64 that the model survives, or else its own."""
+        if self._double is None:
+            self._double = NATIVE
+            for setting in (Setting("promoted"), Setting("cast")):
+                try:
+                    self.result(inputs.in_float64(), setting, "the example in float64")
+                except ModelError:
+                    continue
+                self._double = setting
+                break
+        return self._double
+
+    def _apply_model(self, arguments: Any) -> Any:
+        if isinstance(arguments, dict):
+            return self.run(**arguments)
+        return self.run(*arguments) if isinstance(arguments, tuple) else self.run(arguments)
+
+    def _first_call(self, inputs: Inputs) -> Any:
+        before = _random_states()
+        with ExitStack() as stack:
+            if not isinstance(self.run, nn.Module):
+                # The modules behind a plain function show themselves only when they are called.
+                stack.enter_context(_uncompiled())
+                stack.enter_context(
+                    nn.modules.module.register_module_forward_pre_hook(
+                        lambda module, _: self.loan.borrow(module)
+                    )
+                )
+            self.loan.freeze(True)
+            try:
+                result = self._apply_model(inputs.fresh())
+            except RuntimeError:  # it may differentiate its own weights
+                self.loan.freeze(False)
+                result = self._apply_model(inputs.fresh())
+        self.draws_random_numbers = before != _random_states()
+        return result
+
+    def _calling_advice(self, error: Exception) -> str:
+        if self.calls > 1 or not isinstance(error, TypeError) or "argument" not in str(error):
+            return ""
+        return (
+            "\nA dict is passed as keyword arguments, and a tuple as positional ones. "
+            "To pass one dict, wrap the example and its laws in a tuple."
+        )
+
+
+@contextmanager
+def borrowed(model: Any, seed: int, training: bool = False) -> Iterator[Subject]:
+    """Lend the model to an audit. Its state and the global random generators are put back."""
+    name = model.__name__ if inspect.isroutine(model) else type(model).__name__
+    with ExitStack() as stack:
+        if is_from(model, "ase", "BaseCalculator"):
+            model = stack.enter_context(calculating(model))
+        if not callable(model) or isinstance(model, type):
+            given = f"the class {model.__name__}" if isinstance(model, type) else f"a {name}"
+            raise InputError(f"Give a module, a function or an ASE calculator, not {given}.")
+        subject = Subject(model, name, seed)
+        devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ()
+        stack.enter_context(torch.random.fork_rng(list(devices)))
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        stack.callback(subject.loan.give_back)
+        if isinstance(root := getattr(model, "__self__", model), nn.Module):
+            subject.loan.borrow(root)
+            root.train(training)
+            subject.is_module = True
+        yield subject
+
+
+def _uncompiled() -> AbstractContextManager[Any]:
+    if "torch._dynamo" in sys.modules:
+        return torch.compiler.set_stance("force_eager")  # type: ignore[no-any-return]
+    return ExitStack()
+
+
+def _random_states() -> tuple[Any, ...]:
+    legacy: Any = np.random.get_state()
+    cuda = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+    tensors = [state.numpy().tobytes() for state in (torch.get_rng_state(), *cuda)]
+    return (*tensors, legacy[1].tobytes(), legacy[2], random.getstate())

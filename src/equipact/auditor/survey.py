@@ -1,0 +1,208 @@
+"""Measuring one example: the size of each output, and its error under each element."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from equipact.auditor.inputs import Inputs
+from equipact.auditor.nearby import NEAR, Direction, jitter, redraw
+from equipact.auditor.outputs import Outputs, move_outputs, residuals
+from equipact.auditor.subject import Setting, Subject, Watch
+from equipact.auditor.values import EPS32, is_real, norm, random_stream
+from equipact.errors import ModelError
+from equipact.groups import Element, Probe
+
+_ULPS = 4
+_ALWAYS_ROUNDING = 1e-12
+
+
+@dataclass(frozen=True)
+class Gap:
+    """One output's error: its norm, its largest entry, the size it is judged against, and the
+    error that storing the output can cause."""
+
+    norm: float
+    largest: float
+    size: float
+    storage: float
+    reshaped: bool = False
+
+    @property
+    def defect(self) -> float:
+        return self.relative(self.norm)
+
+    def relative(self, error: float) -> float:
+        """Where the output has no size at all, any error is all of it."""
+        return error / (self.size or error or 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    factor: str
+    element: Element
+    gaps: dict[str, Gap]
+    moves_input: bool
+
+
+class Survey:
+    """The model's behaviour around one example, in one setting."""
+
+    def __init__(
+        self,
+        subject: Subject,
+        inputs: Inputs,
+        setting: Setting,
+        disc: tuple[int, float] | None = None,
+    ) -> None:
+        self.subject, self.setting, self.disc = subject, setting, disc
+        self.inputs = inputs.in_float64() if setting.double else inputs
+        self.group = inputs.contract.group
+        self.base = self.call(self.inputs, "the example")
+        self.own = {name: reading.size(self.group) for name, reading in self.base.items()}
+        self.eps = {name: reading.eps for name, reading in self.base.items()}
+        self.near = jitter(self.inputs, NEAR, self.rng("nearby"))
+        self.change = self._change(self.near, find_precision=True)
+        for step in (NEAR, 6 * NEAR):
+            if any(self._needs_another_look(name, step) for name in self.base):
+                again = self._change(jitter(self.inputs, step, self.rng(f"nearby {step}")))
+                self.change = {n: max(c, again[n] * NEAR / step) for n, c in self.change.items()}
+        # A lone invariant number has no size but its response to the input.
+        self.size = {
+            name: max(own, self.change[name]) if own else self.change[name] / NEAR
+            for name, own in self.own.items()
+        }
+        for name, size in self.size.items():
+            if not self.responds(name):
+                self.size[name] = max(size, norm(self.base[name].value))
+
+    def rng(self, purpose: str) -> np.random.Generator:
+        return random_stream(self.subject.seed, purpose)
+
+    def call(self, inputs: Inputs, occasion: str, watch: Watch | None = None) -> Outputs:
+        return self.subject.call(inputs, self.setting, occasion, watch)
+
+    def run(self, probes: Iterable[Probe]) -> list[Trial]:
+        return [self.trial(probe.element, probe.factor) for probe in probes]
+
+    def trial(self, g: Element, factor: str = "") -> Trial:
+        moved = self.inputs.moved(g)
+        found = self.call(moved, f"the example after a {g.describe()}")
+        gaps = self.gaps(self.expected(g), found, stretched=stretches(g))
+        return Trial(factor, g, gaps, moved.differs_from(self.inputs))
+
+    def expected(self, g: Element, outputs: Outputs | None = None) -> Outputs:
+        return move_outputs(outputs or self.base, replace(g, group=self.group))
+
+    def residuals_at(
+        self, inputs: Inputs, g: Element, watch: Watch | None = None
+    ) -> dict[str, Tensor | None]:
+        """`f(g·x) - g·f(x)` for another input x."""
+        before = self.call(inputs, "an input near the example", watch)
+        after = self.call(inputs.moved(g), f"a nearby input after a {g.describe()}", watch)
+        return residuals(self.expected(g, before), after, self.disc)
+
+    def gaps(self, expected: Outputs, found: Outputs, stretched: bool = False) -> dict[str, Gap]:
+        gaps = {}
+        for name, error in residuals(expected, found, self.disc).items():
+            size = self.size[name]
+            if stretched and self.own[name]:
+                size *= max(1.0, expected[name].size(self.group) / self.own[name])
+            storage = _ULPS * self.eps[name] * norm(expected[name].value)
+            storage += _ALWAYS_ROUNDING * size
+            if error is None:
+                gaps[name] = Gap(size or 1.0, math.inf, size or 1.0, 0.0, reshaped=True)
+            else:
+                largest = float(error.abs().max()) if error.numel() else 0.0
+                gaps[name] = Gap(norm(error), largest, size, storage)
+        return gaps
+
+    def is_finite(self, name: str) -> bool:
+        return bool(torch.isfinite(self.base[name].value).all())
+
+    def responds(self, name: str) -> bool:
+        """Whether nearby inputs change this output by more than its last bits."""
+        return self.change[name] > _ULPS * self.eps[name] * norm(self.base[name].value)
+
+    def can_fail(self, name: str, factor: str) -> bool:
+        """Whether the output depends on what this factor moves, so that a pass means something."""
+        if self.responds(name):
+            return True
+        whole = not is_real(self.base[name].value)
+        if whole and self._far_change[name]:
+            return True
+        geometry = Direction(self.inputs, self.rng("any")).lines
+        return (factor.startswith("permutation") or not geometry) and self._redrawn_change[name]
+
+    def vanishes(self, name: str) -> bool:
+        """Whether symmetry of the example makes this output zero or uniform, as in a crystal."""
+        reading = self.base[name]
+        if reading.value.numel() == 1:
+            return norm(reading.value) < 1e-3 * self.change[name]
+        return self.own[name] < 1e-3 * self.change[name]
+
+    @cached_property
+    def random(self) -> set[str]:
+        """The outputs that differ between two calls on the same input."""
+        found = set()
+        for _ in range(12 if self.subject.draws_random_numbers else 1):
+            for name, gap in self.gaps(self.base, self.call(self.inputs, "a second call")).items():
+                # Parallel sums, on a GPU above all, differ in their last bits.
+                limit = 100 * max(self.eps[name], EPS32) * gap.size if self.eps[name] else 0
+                if gap.norm > gap.storage + limit:
+                    found.add(name)
+            if found:
+                break
+        return found
+
+    @cached_property
+    def _far_change(self) -> dict[str, bool]:
+        return self._any_change(
+            jitter(self.inputs, step, self.rng(f"far {step}")) for step in (1, 2, 3, 5, 8, 13)
+        )
+
+    @cached_property
+    def _redrawn_change(self) -> dict[str, bool]:
+        return self._any_change(redraw(self.inputs, self.rng(f"redraw {i}")) for i in range(4))
+
+    def _any_change(self, others: Iterable[Inputs]) -> dict[str, bool]:
+        changes = [self._change(other) for other in others]
+        return {
+            name: any(c[name] > 16 * _ULPS * r.eps * norm(r.value) for c in changes)
+            for name, r in self.base.items()
+        }
+
+    def _needs_another_look(self, name: str, step: float) -> bool:
+        few = self.base[name].value.numel() < 4
+        return not self.responds(name) or (few and step == NEAR)
+
+    def _change(self, other: Inputs, find_precision: bool = False) -> dict[str, float]:
+        try:
+            found = self.call(other, "an input near the example")
+        except ModelError:  # our input, not the user's: it may be outside the model's domain
+            return dict.fromkeys(self.base, 0.0)
+        change = {}
+        for name, error in residuals(self.base, found, self.disc).items():
+            change[name] = self.own[name] if error is None else norm(error.nan_to_num(0, 0, 0))
+            if find_precision and name in found and _holds_float32(found[name].value):
+                self.eps[name] = max(self.eps[name], EPS32)
+        return change
+
+
+def _holds_float32(value: Tensor) -> bool:
+    """A calculator may compute in float32 and hand the result over as float64."""
+    if not value.is_floating_point() or not torch.equal(value, value.float().double()):
+        return False
+    return not torch.equal(value, value.round())
+
+
+def stretches(g: Element) -> bool:
+    """Whether the element changes lengths."""
+    rigid = g.matrix is None or np.allclose(g.matrix @ g.matrix.T, np.eye(len(g.matrix)))
+    return g.scale != 1 or not rigid

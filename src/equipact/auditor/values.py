@@ -1,0 +1,81 @@
+"""Users' values as tensors that can be measured, and back."""
+
+import zlib
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from equipact.contracts.containers import children
+from equipact.groups import Group
+from equipact.laws import Axes, Law, Sum
+
+EPS32, EPS64 = torch.finfo(torch.float32).eps, torch.finfo(torch.float64).eps
+
+
+def as_tensor(value: Any) -> Tensor:
+    """A dense copy on the CPU, in the value's own precision."""
+    if isinstance(value, Tensor):
+        dense = value.detach() if value.layout == torch.strided else value.detach().to_dense()
+        return dense.to("cpu", copy=True)
+    if not isinstance(value, list) and (parts := children(value)):
+        return torch.cat([widen(as_tensor(part)).flatten() for part in parts.values()])
+    array = np.array(value)
+    if array.dtype.kind not in "biufc":
+        codes = [zlib.crc32(str(word).encode()) for word in array.flat]
+        array = np.array(codes).reshape(array.shape)
+    return torch.from_numpy(array.astype(np.int64) if array.dtype.char in "HIL" else array)
+
+
+def like(tensor: Tensor, value: Any) -> Any:
+    """The tensor as the same kind of object as `value`, in its precision and on its device."""
+    if isinstance(value, Tensor):
+        dense = tensor.to(value.device, value.dtype)
+        return dense if value.layout == torch.strided else dense.to_sparse(layout=value.layout)
+    array = tensor.numpy().astype(np.asarray(value).dtype)
+    return array if isinstance(value, np.ndarray) else array.tolist()
+
+
+def is_real(tensor: Tensor) -> bool:
+    """Whether rounding applies, as it does not to whole numbers."""
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def widen(tensor: Tensor) -> Tensor:
+    """In double precision. Whole numbers stay as they are."""
+    if tensor.is_complex():
+        return tensor.to(torch.complex128)
+    return tensor.double() if tensor.is_floating_point() else tensor
+
+
+def epsilon(tensor: Tensor) -> float:
+    return float(torch.finfo(tensor.dtype).eps) if is_real(tensor) else 0.0
+
+
+def norm(tensor: Tensor) -> float:
+    return float(torch.linalg.vector_norm(widen(tensor) if is_real(tensor) else tensor.double()))
+
+
+def difference(a: Tensor, b: Tensor) -> Tensor:
+    a, b = (widen(tensor) if is_real(tensor) else tensor.double() for tensor in (a, b))
+    return a - b
+
+
+def fields(law: Law, group: Group, tensor: Tensor) -> list[tuple[Law, Tensor]]:
+    """Views of each packed field, with the components on the last axis."""
+    if isinstance(law, Axes) and law.components:
+        tensor = tensor.movedim(law.components, tuple(range(-len(law.components), 0)))
+    if isinstance(law.bare, Sum):
+        return list(law.bare.split(group, tensor))
+    return [(law.bare, tensor)]
+
+
+def centred(points: Tensor) -> Tensor:
+    rows = points.reshape(-1, points.shape[-1]).double()
+    return rows - rows.mean(0)
+
+
+def random_stream(seed: int, purpose: str) -> np.random.Generator:
+    """A stream of its own for each purpose, so that one experiment does not shift another."""
+    return np.random.default_rng([seed, zlib.crc32(purpose.encode())])

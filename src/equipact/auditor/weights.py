@@ -1,0 +1,117 @@
+"""Lending a model other weights, and giving its own back untouched."""
+
+from typing import Any, Literal, TypeAlias
+
+import torch
+from torch import Tensor, nn
+
+from equipact.auditor.values import norm, random_stream, widen
+from equipact.contracts.containers import is_from
+
+Weights: TypeAlias = Literal["given", "perturbed", "perturbed but not woken"]
+_PERTURBATION = 0.3
+
+
+class Loan:
+    """The modules under audit work on copies of their tensors until `give_back`.
+
+    The copies are swapped in through `.data`, which reaches TorchScript and tied weights and
+    needs no `deepcopy`, which many models do not survive.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self.seed = seed
+        self.names: dict[nn.Module, str] = {}
+        self.trainable: dict[str, Tensor] = {}
+        self._own_modes: dict[nn.Module, bool] = {}
+        self._attributes: list[tuple[dict[str, Any], dict[str, Any]]] = []
+        self._tensors: dict[int, tuple[Tensor, Tensor, bool]] = {}
+
+    def borrow(self, root: nn.Module) -> None:
+        for path, module in root.named_modules():
+            if module in self.names:
+                continue
+            self.names[module], self._own_modes[module] = path, module.training
+            tables = [vars(module), module._parameters, module._buffers]
+            self._attributes += [(table, dict(table)) for table in tables if type(table) is dict]
+            for key, tensor in (item for table in tables for item in table.items()):
+                if _can_swap(tensor) and id(tensor) not in self._tensors:
+                    self._tensors[id(tensor)] = (tensor, tensor.data, tensor.requires_grad)
+                    if tensor.requires_grad and tensor.numel():
+                        self.trainable[f"{len(self.trainable)}:{path}.{key}"] = tensor.data
+                    tensor.data = tensor.data.clone()
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(own.numel() for _, own, _ in self._tensors.values())
+
+    @property
+    def storages(self) -> set[int]:
+        lent = (tensor for tensor, _, _ in self._tensors.values() if tensor.layout == torch.strided)
+        return {tensor.untyped_storage().data_ptr() for tensor in lent}
+
+    def dormant_names(self) -> list[str]:
+        found = (name for name, own in self.trainable.items() if _is_dormant(own))
+        return [name.partition(":")[2].lstrip(".") for name in found]
+
+    def freeze(self, frozen: bool) -> None:
+        """Frozen weights spare autograd's memory, and still let a model differentiate inputs."""
+        for tensor, _, required in self._tensors.values():
+            tensor.requires_grad_(required and not frozen)
+
+    def lend(self, double: bool, weights: Weights) -> None:
+        modes = {module: module.training for module in self.names}
+        self._restore_attributes()
+        rng = random_stream(self.seed, "weights")
+        for tensor, own, trainable in self._tensors.values():
+            lent = own.clone()
+            if weights != "given" and trainable and own.numel():
+                noise = torch.as_tensor(rng.standard_normal(own.shape)).to(own)
+                if not _is_dormant(own):
+                    lent += _PERTURBATION * norm(own) / own.numel() ** 0.5 * noise
+                elif weights == "perturbed":
+                    lent += _PERTURBATION * _usual_size(own) * noise
+            tensor.data = widen(lent) if double else lent
+        for module, training in modes.items():
+            module.training = training
+        for module in self.names:
+            if not module.training and _keeps_expanded_filters(module):
+                module.train(True).train(False)
+
+    def give_back(self) -> None:
+        self._restore_attributes()
+        for tensor, own, required in self._tensors.values():
+            tensor.data = own
+            tensor.requires_grad_(required)
+        for module, training in self._own_modes.items():
+            module.training = training
+
+    def _restore_attributes(self) -> None:
+        for table, saved in self._attributes:
+            table.clear()
+            table.update(saved)
+
+
+def _can_swap(value: Any) -> bool:
+    plain = type(value) in (Tensor, nn.Parameter)
+    return plain and value.is_leaf and not value.is_inference() and not value.is_quantized
+
+
+def _keeps_expanded_filters(module: nn.Module) -> bool:
+    typed = any(is_from(module, package, "EquivariantModule") for package in ("e2cnn", "escnn"))
+    return typed and hasattr(module, "expand_parameters")
+
+
+def _is_list(tensor: Tensor) -> bool:
+    return tensor.squeeze().ndim <= 1
+
+
+def _usual_size(tensor: Tensor) -> float:
+    return 1.0 if _is_list(tensor) else float((len(tensor) / tensor.numel()) ** 0.5)
+
+
+def _is_dormant(tensor: Tensor) -> bool:
+    """Still at a start that switches its layer off: zeros, a tiny scale, or equal gains."""
+    if float(tensor.abs().max()) < 0.02 * _usual_size(tensor):
+        return True
+    return _is_list(tensor) and tensor.numel() > 1 and bool((tensor == tensor.flatten()[0]).all())
