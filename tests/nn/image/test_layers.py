@@ -93,6 +93,7 @@ def test_restriction_loses_nothing(group, subgroup):
 
 def test_batch_norm_on_regular_fields_is_torch_s_over_the_group_axis():
     norm, plain = ours.FieldBatchNorm2d("C(4)", "3*regular"), nn.BatchNorm3d(3)
+    norm.num_batches_tracked += 10
     plain.double().load_state_dict(disturbed(norm).state_dict())
     for training in (True, True, False):
         x = (2 * maps(norm) + 1).requires_grad_()
@@ -105,6 +106,11 @@ def test_batch_norm_on_regular_fields_is_torch_s_over_the_group_axis():
             torch.autograd.grad(expected, [x, *plain.parameters()], weights),
         )
     torch.testing.assert_close(norm.state_dict(), plain.state_dict())
+
+
+def test_the_first_batch_replaces_the_initial_statistics():
+    norm, x = ours.FieldBatchNorm2d("C(4)", "regular"), 0.1 * torch.randn(8, 4, 9, 9) + 3
+    torch.testing.assert_close(norm(x), norm.eval()(x), rtol=1e-3, atol=1e-3)
 
 
 def test_batch_norm_has_right_first_and_second_derivatives():

@@ -21,6 +21,8 @@ class P4CNN(Sequential):
     24620
     """
 
+    least_side = 27
+
     def __init__(
         self,
         group: Group | str = "C(4)",
@@ -72,13 +74,15 @@ class SteerableCNN(Sequential):
     torch.Size([3, 10])
     """
 
+    least_side = 25
+
     def __init__(
         self,
         group: Group | str = "C(8)",
         *,
         in_channels: int = 1,
         classes: int = 10,
-        width: int = 8,
+        width: int = 6,
         dropout: float = 0.0,
     ) -> None:
         polygon = planar_group(group)

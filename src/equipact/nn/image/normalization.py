@@ -25,7 +25,8 @@ class FieldBatchNorm2d(FieldLayer, _BatchNorm):
 
     The statistics run over the batch, the pixels and the field's channels. Only fields whose
     channels are permuted (scalar, regular, quotient) have a mean and a bias; the others are
-    divided by their root mean square. (N, C, H, W) keeps its shape.
+    divided by their root mean square. (N, C, H, W) keeps its shape. The running statistics weigh
+    the first 1 / momentum batches alike, so they are usable after a short run.
 
     >>> norm = FieldBatchNorm2d("C(4)", "2*regular + vector")
     >>> norm(torch.randn(5, 10, 8, 8)).shape, norm.weight.shape
@@ -106,7 +107,9 @@ class FieldBatchNorm2d(FieldLayer, _BatchNorm):
                 "image of one pixel. Use a larger batch, or call eval()."
             )
         self.num_batches_tracked.add_(1)
-        rate = 1 / self.num_batches_tracked if self.momentum is None else self.momentum
+        rate = 1 / self.num_batches_tracked.to(mean.dtype)
+        if self.momentum is not None:
+            rate = rate.clamp(min=self.momentum) * (self.momentum > 0)
         parts = var.split([run.count for run in self.in_type.runs])
         unbiased = [v * (pixels * n / (pixels * n - 1)) for v, n in zip(parts, sizes, strict=True)]
         self.running_mean.add_((mean - self.running_mean) * rate)

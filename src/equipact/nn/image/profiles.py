@@ -15,7 +15,7 @@ from scipy import linalg, special
 from equipact.groups import Polygon
 
 # Saved weights are coordinates in these patterns, so a change to a constant changes their meaning.
-_BLUR = 0.8  # Feature maps are taken to have the power spectrum exp(-(_BLUR * frequency)^2)...
+_BLUR = 1.0  # Feature maps are taken to have the power spectrum exp(-(_BLUR * frequency)^2)...
 _NOISE = 1e-4  # ...plus this share of white noise, which no rotation preserves.
 _WORST_STEERING = 0.2  # The largest relative error of a harmonic's turned response.
 _QUADRATURE = 64

@@ -1,0 +1,223 @@
+"""What the image classifiers share: networks, augmentation, metrics and predictions."""
+
+import logging
+import math
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal, Self, TypeVar
+
+import torch
+import torch.nn.functional as F
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from torch import Tensor, nn
+
+from equipact.data import ImageSet, read_images
+from equipact.data.predictions import write_table
+from equipact.errors import InputError
+from equipact.laws import image
+from equipact.models.image import P4CNN, Z2CNN, GroupResNet, SteerableCNN, SteerableResNet
+from equipact.nn.image.fields import planar_group
+from equipact.train.batches import InOrder, device_of
+from equipact.train.config import Config
+from equipact.train.metrics import Means
+from equipact.train.recipe import Batch, Dataset, Metrics, Recipe
+
+CALIBRATION_BINS = 15
+
+ModelName = Literal["resnet", "steerable-resnet", "steerable", "p4cnn", "z2cnn"]
+
+_RESNETS = {"resnet": GroupResNet, "steerable-resnet": SteerableResNet}
+_SMALL: dict[str, type[SteerableCNN | P4CNN]] = {
+    "steerable": SteerableCNN,
+    "p4cnn": P4CNN,
+    "z2cnn": Z2CNN,
+}
+_log = logging.getLogger(__name__)
+
+
+class ClassifierConfig(Config):
+    data: Path | None = None
+    """A folder with a sub-folder for each class, or an npz file. With dataset: where it is kept."""
+    dataset: str | None = None
+    """A torchvision data set, such as cifar10, which is downloaded if it is missing."""
+    model: ModelName = "resnet"
+    """The network. The last three are small ones for digits, and z2cnn has no symmetry."""
+    group: str | None = None
+    """C(n) or D(n); C(1) for none. By default D(4) for a ResNet, else the network's own."""
+    width: PositiveInt | None = None
+    """The network's width. By default its own."""
+    depth: PositiveInt | None = None
+    """A ResNet's depth, 6n + 2. By default 8."""
+    dropout: float = Field(0.0, ge=0, lt=1)
+    """For the small networks: the share of fields that is dropped."""
+    label_smoothing: float = Field(0.0, ge=0, lt=1)
+    """The share of each label that is spread over all classes. It makes a model underconfident."""
+    shift: float = Field(0.0, ge=0, lt=1)
+    """Augment by shifts of up to this share of the image's side."""
+    flip: bool = False
+    """Augment by left-right flips. A D(n) network has no need of it."""
+    rotate: bool = False
+    """Augment by turns through any angle."""
+    split_seed: NonNegativeInt = 0
+    """Decides how the data is prepared and split, apart from the training seed."""
+
+    @model_validator(mode="after")
+    def _fits_the_model(self) -> Self:
+        unused = {
+            "dropout": self.dropout and self.model in _RESNETS,
+            "depth": self.depth and self.model not in _RESNETS,
+            "group": self.group and self.model == "z2cnn",
+        }
+        if names := [name for name, given in unused.items() if given]:
+            raise ValueError(f"The model {self.model} has no {names[0]}: leave that setting out.")
+        if self.group is not None:
+            planar_group(self.group)
+        return self
+
+    def read(self, dataset: str | None = None) -> ImageSet:
+        """Open the data, or without any, the given torchvision set in torch's cache."""
+        if self.data is not None:
+            return read_images(self.data, dataset=self.dataset)
+        if not (name := self.dataset or dataset):
+            raise InputError(f"--data is required. {self.describe('data')}")
+        return read_images(Path(torch.hub.get_dir()) / "datasets", dataset=name)
+
+
+ConfigT = TypeVar("ConfigT", bound=ClassifierConfig)
+
+
+class Classifier(Recipe[ConfigT]):
+    """Images in [0, 1] to logits. The metadata holds "classes" and the images' "shape"."""
+
+    monitor = "error"
+    drop_last = True
+
+    @staticmethod
+    def metadata_of(images: ImageSet) -> dict[str, Any]:
+        return {"classes": list(images.classes), "shape": list(images.shape)}
+
+    def build_model(self) -> nn.Module:
+        config = self.config
+        given = {"group": config.group, "width": config.width, "dropout": config.dropout}
+        options: dict[str, Any] = {key: value for key, value in given.items() if value}
+        options.update(in_channels=self.metadata["shape"][0], classes=len(self.metadata["classes"]))
+        if config.model in _RESNETS:
+            return _RESNETS[config.model](depth=config.depth or 8, **options)
+        network = _SMALL[config.model]
+        if min(size := self.metadata["shape"][1:]) < network.least_side:
+            raise InputError(
+                f"The model {config.model} takes images from {network.least_side} pixels up, and "
+                f"these are {size[0]}x{size[1]}. Use larger images, or --model resnet."
+            )
+        return network(**options)
+
+    def loss(self, model: nn.Module, batch: Batch) -> Tensor:
+        logits = model(self._augmented(batch["image"]))
+        return F.cross_entropy(logits, batch["label"], label_smoothing=self.config.label_smoothing)
+
+    def measure(self, model: nn.Module, batches: Iterable[Batch]) -> Metrics:
+        pairs = [(model(batch["image"]).cpu(), batch["label"].cpu()) for batch in batches]
+        return scores(*(torch.cat(part) for part in zip(*pairs, strict=True)))
+
+    def evaluate(self, model: nn.Module, batches: Iterable[Batch]) -> Metrics:
+        """Add the worst relative change of an image's logits, and the share of changed classes.
+
+        The images are moved by each generator of the group's part that preserves the grid. A
+        network with none is given a quarter turn, for comparison.
+        """
+        group = planar_group(model.group)  # type: ignore[arg-type]
+        turns = [g for g in group.elements()[1 : group.order] if g.on_grid]
+        moves = turns[:1] + list(group.elements()[group.order :][:1])
+        moves = moves or [planar_group("C(4)").elements()[1]]
+        means, defects, logits, labels = Means(), [], [], []
+        for batch in batches:
+            still = model(batch["image"])
+            moved = torch.stack([model(image.transform(g, batch["image"])) for g in moves])
+            size = torch.maximum(moved.norm(dim=2), still.norm(dim=1)).clamp(min=1e-30)
+            defects.append(((moved - still).norm(dim=2) / size).max())
+            means.add(changed=(moved.argmax(2) != still.argmax(1)).any(0))
+            logits.append(still.cpu())
+            labels.append(batch["label"].cpu())
+        defect = torch.stack(defects).max().item()
+        return {**scores(torch.cat(logits), torch.cat(labels)), "defect": defect, **means.result()}
+
+    def audit_example(self, batch: Batch) -> Any:
+        return batch["image"]
+
+    def read_dataset(self, path: Path) -> Dataset:
+        images = self._read(path)
+        return labelled(images.split("test") or images, path).with_classes(self.metadata["classes"])
+
+    def predict(self, model: nn.Module, source: Path, out: Path) -> int:
+        images, classes = self._read(source), self.metadata["classes"]
+        names = iter(images.names)
+
+        def records(batch: Batch) -> list[dict[str, Any]]:
+            return [
+                {"image": next(names), "class": classes[row.argmax()], "confidence": row.max()}
+                | {f"p_{name}": p for name, p in zip(classes, row, strict=True)}
+                for row in model(batch["image"]).softmax(1).cpu().numpy()
+            ]
+
+        write_table(out, map(records, InOrder(images, self.config, device_of(model))))
+        return len(images)
+
+    def _read(self, path: Path) -> ImageSet:
+        channels, *size = self.metadata["shape"]
+        return read_images(path, size=size, channels=channels)
+
+    def _augmented(self, images: Tensor) -> Tensor:
+        config, count = self.config, len(images)
+        if config.flip:
+            flipped = torch.rand(count, 1, 1, 1, device=images.device) < 0.5
+            images = torch.where(flipped, images.flip(3), images)
+        if not (config.rotate or config.shift):
+            return images
+        reach = round(config.shift * min(images.shape[2:]))
+        angles = 2 * math.pi * torch.rand(count) * config.rotate
+        return turned(images, angles, torch.randint(-reach, reach + 1, (count, 2)), "reflection")
+
+
+def turned(
+    images: Tensor, angles: Tensor, shifts: Tensor | None = None, fill: str = "zeros"
+) -> Tensor:
+    """Turn each image about its centre, in radians, and shift it by pixels; bilinear."""
+    cos, sin = angles.cos(), angles.sin()
+    x, y = torch.zeros(2, len(angles)) if shifts is None else -shifts.T
+    height, width = images.shape[2:]
+    rows = [cos, sin * height / width, 2 * x / width, -sin * width / height, cos, 2 * y / height]
+    with torch.autocast(images.device.type, enabled=False):
+        sources = torch.stack(rows, 1).view(-1, 2, 3).to(images)
+        grid = F.affine_grid(sources, list(images.shape), align_corners=False)
+        return F.grid_sample(images, grid, padding_mode=fill, align_corners=False)
+
+
+def scores(logits: Tensor, labels: Tensor) -> Metrics:
+    """Return the error rate, the negative log-likelihood and the expected calibration error.
+
+    ECE = sum over equal bins of confidence of (the bin's share) |accuracy - mean confidence|.
+    """
+    logits = logits.double()
+    confidence, guess = logits.softmax(1).max(1)
+    correct = (guess == labels).double()
+    bins = (confidence.nan_to_num() * CALIBRATION_BINS).long().clamp(max=CALIBRATION_BINS - 1)
+    gaps = torch.bincount(bins, correct - confidence)
+    return {
+        "error": (1 - correct).mean().item() if logits.isfinite().all() else math.nan,
+        "nll": F.cross_entropy(logits, labels).item(),
+        "ece": gaps.abs().sum().item() / len(labels),
+    }
+
+
+def labelled(images: ImageSet, source: object) -> ImageSet:
+    """Return the images that have a class. Say so if some have none, and refuse if none has."""
+    found = images.labelled()
+    if not found:
+        raise InputError(
+            f"{source} has no labelled images. Put each class in a sub-folder of its name, or in "
+            "an npz file, give `labels` beside `images`."
+        )
+    if len(found) < len(images):
+        first = images.names[images.labels < 0][0]
+        _log.warning("Skipped: %d without a class, such as %s.", len(images) - len(found), first)
+    return found

@@ -1,0 +1,77 @@
+"""Digits turned through random angles: the experiment of arXiv 1602.07576."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from equipact.data import ImageSet
+from equipact.errors import InputError
+from equipact.train.datasets import Subset, TensorSet
+from equipact.train.recipe import Data
+from equipact.train.recipes.classifier import (
+    Classifier,
+    ClassifierConfig,
+    ModelName,
+    labelled,
+    turned,
+)
+
+
+class RotatedDigitsConfig(ClassifierConfig):
+    data: Path | None = None
+    """Upright digits: an npz file with x_train, y_train, x_test, y_test. Else download MNIST."""
+    model: ModelName = "steerable"
+    samples: PositiveInt = 12_000
+    """How many of the first training digits to use."""
+    validation_samples: NonNegativeInt = 0
+    """How many of those to hold out for validation. With none, the last weights are kept."""
+    test_samples: NonNegativeInt = 10_000
+    """How many of the first test digits to use."""
+    label_smoothing: float = Field(0.03, ge=0, lt=1)
+    epochs: PositiveInt | None = 13
+    batch_size: PositiveInt = 64
+    lr: PositiveFloat = 1e-2
+    weight_decay: NonNegativeFloat = 0.05
+    warmup: NonNegativeFloat = 0.1
+
+
+class RotatedDigits(Classifier[RotatedDigitsConfig]):
+    """Classify MNIST digits, each turned once through a random angle."""
+
+    config_type = RotatedDigitsConfig
+
+    @classmethod
+    def defaults(cls, settings: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {"dropout": 0.1} if settings.get("model", "steerable") == "steerable" else {}
+
+    @classmethod
+    def prepare(cls, config: RotatedDigitsConfig) -> Data:
+        images = config.read("mnist")
+        images = labelled(images, config.data)
+        if not (images.split("train") and images.split("test")):
+            raise InputError(
+                f"{config.data} needs training and test digits, such as the arrays x_train, "
+                "y_train, x_test and y_test. For other images, use the recipe classify."
+            )
+        digits = _turned_once(images.split("train"), config.samples, [config.split_seed, 0])
+        if config.validation_samples >= len(digits):
+            raise InputError(
+                f"Holding out {config.validation_samples:,} of {len(digits):,} digits leaves none "
+                "to train on. Give fewer --validation-samples."
+            )
+        parts = np.split(np.arange(len(digits)), [len(digits) - config.validation_samples])
+        train, validation = (Subset(digits, part) for part in parts)
+        test = None
+        if config.test_samples:
+            test = _turned_once(images.split("test"), config.test_samples, [config.split_seed, 1])
+        return Data(train, validation or None, test, cls.metadata_of(images))
+
+
+def _turned_once(images: ImageSet, count: int, seed: list[int]) -> TensorSet:
+    batch = images.batch(np.arange(min(count, len(images))))
+    angles = np.random.default_rng(seed).uniform(0, 2 * np.pi, len(batch["image"]))
+    return TensorSet({**batch, "image": turned(batch["image"], torch.from_numpy(angles))})
