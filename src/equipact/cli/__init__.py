@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError
 
-from equipact.cli import embed, runs, train
-from equipact.errors import EquipactError
+from equipact.cli import audit, check_data, demo, embed, rollout, runs, train
+from equipact.cli.loading import users_frames
+from equipact.errors import EquipactError, ModelError
 
 BAD_USAGE = 2
 
@@ -15,10 +16,15 @@ app = App(
     help="State a symmetry contract once; audit, check, build and train against it.",
     result_action="return_value",
 )
+app.command(demo.demo, name="demo")
+app.command(audit.audit, name="audit")
+app.command(audit.discover, name="discover")
 app.command(App(name="train", default_command=train.train, help_flags=[], version_flags=[]))
 app.command(runs.evaluate, name="evaluate")
 app.command(runs.predict, name="predict")
 app.command(runs.card, name="card")
+app.command(check_data.check_data, name="check-data")
+app.command(rollout.rollout, name="rollout")
 app.command(embed.embed, name="embed")
 app.command(embed.export, name="export")
 
@@ -30,7 +36,8 @@ def run(arguments: Sequence[str] | None = None) -> int:
     except CycloptsError:
         return BAD_USAGE
     except (EquipactError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        theirs = error.__cause__ if isinstance(error, ModelError) else None
+        print(f"error: {error}{users_frames(theirs) if theirs else ''}", file=sys.stderr)
         return BAD_USAGE
 
 

@@ -106,12 +106,12 @@ class Relaxed(Wrapper):
 
     def _clipped(self, leaf: Leaf) -> Tensor:
         value = torch.as_tensor(leaf.value)
-        axes = _component_axes(leaf.law, self.contract.group)
+        axes = component_axes(leaf.law, self.contract.group)
         size = torch.linalg.vector_norm(value, dim=axes, keepdim=True) if axes else value.abs()
         return value * self.relaxation.limit(size)
 
 
-def _component_axes(law: Law, group: Group) -> list[int]:
+def component_axes(law: Law, group: Group) -> list[int]:
     """The axes that the group mixes, along which a length is taken."""
     if named := [axis for axis, name in enumerate(law.axes) if name == COMPONENTS]:
         return named

@@ -1,0 +1,113 @@
+"""`equipact check-data`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from cyclopts import Parameter
+
+from equipact.render import report_format, to_json
+
+Switch = Annotated[bool, Parameter(negative=())]
+Keys = Annotated[tuple[str, ...], Parameter(negative=(), consume_multiple=True)]
+
+_MOST_IMAGES = 10_000
+
+
+def check_data(
+    data: Path,
+    *,
+    contract: str,
+    inputs: Keys = (),
+    targets: Keys = (),
+    groups: str | None = None,
+    relabel: str | None = None,
+    level: float = 0.05,
+    tolerance: float = 1e-4,
+    max_samples: int | None = None,
+    cost: Switch = False,
+    model: str | None = None,
+    steps: int = 400,
+    seed: int = 0,
+    json: Switch = False,
+    save: Annotated[tuple[Path, ...], Parameter(negative=())] = (),
+) -> int:
+    """Ask whether data have a symmetry. Exits 0 if consistent, 1 if violated, 3 if undetermined.
+
+    Parameters
+    ----------
+    data
+        A structure file, an .npz or .safetensors with samples on axis 0, or a folder of images.
+    contract
+        For one sample: a TOML file, file.py:name, or a preset such as potential.
+    inputs
+        The file's keys for the inputs, as KEY or NAME=KEY. By default the contract's own names.
+    targets
+        The file's keys for the labels, likewise. Only these are checked.
+    groups
+        The key that names each sample's trajectory or molecule, if samples share those.
+    relabel
+        file.py:factory that returns an ASE calculator, or a function from a batch of inputs to
+        targets. The law is then tested directly.
+    level
+        How often the statistical test may call a true law violated.
+    tolerance
+        With --relabel, changes below this share of the labels' spread are ignored.
+    max_samples
+        Draw at most this many: by default 10,000, or 2,000 for a function and 20 for a calculator.
+    cost
+        Also train a model free, augmented, symmetrised and relaxed, and recommend one.
+    model
+        file.py:factory that builds the model for --cost, which it implies. By default a small one.
+    steps
+        Training steps of each model for --cost.
+    seed
+        Seeds every draw.
+    json
+        Print JSON in place of the tables.
+    save
+        Also write the report here: .html, .json or .md. May be repeated.
+    """
+    from rich.console import Console
+
+    from equipact import datacheck
+    from equipact.cli.loading import load_contract, load_model, load_object
+    from equipact.datacheck.files import Names, first_example, read_data
+
+    for path in save:
+        report_format(path)
+    names = Names(inputs, targets, groups)
+    stated = load_contract(
+        contract, first_example(data, names) if "cloud" in contract.lower() else None
+    )
+    labeller = None if relabel is None else load_model(relabel)
+    factory = None if model is None else load_object(model)
+    with Console(stderr=True).status("Reading", spinner="line") as status:
+        file = read_data(
+            data,
+            stated,
+            names,
+            as_atoms=relabel is not None,
+            most_images=max(max_samples or 0, _MOST_IMAGES),
+            seed=seed,
+        )
+        status.update("Checking")
+        given = (stated, file.inputs, file.targets)
+        options: dict[str, Any] = {"groups": file.groups, "seed": seed}
+        check = datacheck.check_data(
+            *given, labeller, level=level, tolerance=tolerance, max_samples=max_samples, **options
+        )
+        check = file.in_its_own_numbers(check)
+        report: Any = check
+        if cost or factory:
+            report = datacheck.symmetry_cost(
+                *given,
+                factory,
+                check=check,
+                steps=steps,
+                on_fit=lambda name: status.update(f"Training the {name} model"),
+                **options,
+            )
+    print(to_json(report.to_dict()) if json else report)
+    for path in save:
+        report.save(path)
+    return check.status

@@ -1,0 +1,189 @@
+"""`equipact rollout`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+
+from equipact.errors import InputError
+from equipact.render import report_format, to_json
+
+if TYPE_CHECKING:
+    from equipact.dynamics import RolloutReport
+    from equipact.train import Run
+
+_SYSTEMS = 100
+_LABELLED_FRAMES = 100
+
+
+def rollout(
+    model: str,
+    *,
+    input: Path | None = None,
+    steps: int | None = None,
+    timestep: float | None = None,
+    temperature: float | None = None,
+    integrator: str | None = None,
+    reference: str | None = None,
+    seed: int = 0,
+    json: Annotated[bool, Parameter(negative=())] = False,
+    save: Annotated[tuple[Path, ...], Parameter(negative=())] = (),
+) -> None:
+    """Run a learnt dynamics, and measure equivariance, accuracy, conservation and stability apart.
+
+    Parameters
+    ----------
+    model
+        A run folder of the forces or nbody recipe, or file.py:factory that returns an ASE
+        calculator or a function step(x, v) -> (x, v).
+    input
+        Where to start: a structure file, or an .npz with x and v. Forces in a structure file give
+        the one-step error. An nbody run draws fresh systems by default.
+    steps
+        By default 2000 for atoms, 10 for an nbody run and 100 for a step function.
+    timestep
+        For atoms, in fs (0.5). For a step function, the time that one call covers.
+    temperature
+        For atoms without velocities, in kelvin (300).
+    integrator
+        For atoms: velocity-verlet (the default), kick-drift, euler or rk4.
+    reference
+        file.py:factory that returns the true calculator or step function.
+    seed
+        Seeds the velocities, the systems and the test motions.
+    json
+        Print JSON in place of the tables.
+    save
+        Also write the report here: .html (with plots), .json or .md. May be repeated.
+    """
+    from equipact.cli.loading import load_model
+    from equipact.train import open_run
+
+    for path in save:
+        report_format(path)
+    run = open_run(model) if Path(model).is_dir() or ":" not in model else None
+    truth = None if reference is None else load_model(reference)
+    given = {"timestep_fs": timestep, "temperature": temperature, "integrator": integrator}
+    options = {name: value for name, value in given.items() if value is not None}
+    loaded = _trained(run) if run else load_model(model)
+    if hasattr(loaded, "get_forces"):
+        report = _atoms(loaded, input, _or(steps, 2000), reference=truth, seed=seed, **options)
+    elif temperature is not None or integrator is not None:
+        raise InputError(
+            "--temperature and --integrator are for potentials. This model takes its own steps."
+        )
+    elif run:
+        report = _particles(run, loaded, input, _or(steps, 10), timestep, truth, seed)
+    else:
+        report = _function(loaded, input, _or(steps, 100), dt=timestep, reference=truth, seed=seed)
+    print(to_json(report.to_dict()) if json else report)
+    for path in save:
+        report.save(path)
+
+
+def _or(steps: int | None, default: int) -> int:
+    return default if steps is None else steps
+
+
+def _trained(run: "Run") -> Any:
+    if run.recipe_name == "forces":
+        from equipact.interop import EquipactCalculator
+
+        return EquipactCalculator(run.folder)
+    if run.recipe_name != "nbody":
+        raise InputError(
+            f"{run.folder} is a run of {run.recipe_name}, which has no dynamics. "
+            "Roll out a run of forces or nbody."
+        )
+    if not run.metadata["velocities"]:
+        raise InputError(
+            f"{run.folder} predicts no velocities, so it cannot take a second step. "
+            "Train it with --velocity-weight above 0, on data with y_velocity."
+        )
+    return run.load_model()
+
+
+def _atoms(calculator: Any, file: Path | None, steps: int, **options: Any) -> "RolloutReport":
+    from itertools import islice
+
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from equipact.data import read_structures
+    from equipact.dynamics import rollout_atoms
+
+    if file is None:
+        raise InputError("A potential needs a structure to start from. Give --input FILE.")
+    frames = []
+    for structure in islice(read_structures(file), _LABELLED_FRAMES):
+        frames.append(structure.to_atoms())
+        for key in ("forces", "momenta", "masses"):
+            if key in structure.arrays:
+                frames[-1].arrays[key] = structure.label(key)
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task("Rolling out", total=steps)
+        return rollout_atoms(
+            calculator, frames, steps=steps, on_step=lambda: progress.advance(task), **options
+        )
+
+
+def _function(step: Any, file: Path | None, steps: int, **options: Any) -> "RolloutReport":
+    import torch
+
+    from equipact import dynamics
+    from equipact.data.arrays import read_arrays
+
+    arrays: dict[str, Any] = {} if file is None else read_arrays(file)
+    if not {"x", "v"} <= arrays.keys():
+        raise InputError(
+            "A step function needs --input FILE.npz with the arrays x and v"
+            + (f"; {file} has {', '.join(arrays) or 'none'}." if file else ".")
+        )
+    x, v = arrays["x"], arrays["v"]
+    if isinstance(step, torch.nn.Module):
+        dtype = next(step.eval().parameters(), torch.tensor(x)).dtype
+        x, v = torch.tensor(x, dtype=dtype), torch.tensor(v, dtype=dtype)
+    energy, masses = getattr(step, "energy", None), arrays.get("masses")
+    return dynamics.rollout(step, x, v, steps=steps, energy=energy, masses=masses, **options)
+
+
+def _particles(
+    run: "Run", model: Any, file: Path | None, steps: int, dt: float | None, truth: Any, seed: int
+) -> "RolloutReport":
+    import torch
+
+    from equipact import dynamics
+    from equipact.data.particles import read_particles
+
+    facts, horizon = run.metadata, run.config.model_dump()["horizon"]
+    simulator = dynamics.NBody(**facts["simulator"]) if facts["simulator"] else None
+    if file is not None:
+        start = read_particles(file, labelled=False)
+        if "split" in start and (start["split"] == 2).any():
+            start = {key: value[start["split"] == 2] for key, value in start.items()}
+    elif simulator is not None:
+        # Not the seed that made the training set.
+        fresh = seed + 1 + run.config.model_dump()["split_seed"]
+        start = simulator.sample(_SYSTEMS, particles=facts["particles"], horizon=0, seed=fresh)
+    else:
+        raise InputError(f"{run.folder} was trained on your own data. Give --input FILE.npz.")
+    x, v, charge = (start[key][:_SYSTEMS].astype(float) for key in ("x", "v", "charge"))
+    weight = next(model.parameters())
+
+    @torch.no_grad()
+    def step(x: Any, v: Any) -> Any:
+        return model(*map(weight.new_tensor, (x, v, charge)))
+
+    if simulator is None:
+        return dynamics.rollout(step, x, v, steps=steps, dt=dt, reference=truth, seed=seed)
+    return dynamics.rollout(
+        step,
+        x,
+        v,
+        steps=steps,
+        dt=horizon * simulator.dt,
+        reference=truth or (lambda x, v: simulator.advance(x, v, charge, horizon)),
+        energy=lambda x, v: simulator.energy(x, v, charge),
+        seed=seed,
+    )

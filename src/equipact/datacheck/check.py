@@ -1,0 +1,194 @@
+"""Does the task have the symmetry?"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from equipact.contracts import Contract
+from equipact.datacheck.confusion import confusions
+from equipact.datacheck.direct import DirectTest
+from equipact.datacheck.observed import Observation
+from equipact.datacheck.relabelling import Relabeller, is_calculator
+from equipact.datacheck.report import DataReport, Finding, Results
+from equipact.datacheck.samples import Samples, checked
+from equipact.datacheck.selection import independent_sample, read_groups
+from equipact.datacheck.subgroups import candidates, factor_name
+from equipact.datacheck.uniform import Turns
+from equipact.errors import ContractError, InputError
+from equipact.groups import Group
+from equipact.laws import fixed, scalar
+from equipact.laws.structure import Custom
+
+LEAST_SAMPLES = 20
+_MOST_STORED = 10_000
+_MOST_RELABELLED = 2_000
+_MOST_CALCULATED = 20
+_MOST_FOR_SUBGROUPS = 256
+_WORST_OVERLAP_FIRST = ("none", "tied", "partial", "full", "unknown")
+
+
+def check_data(
+    contract: Contract,
+    inputs: Any,
+    targets: Any,
+    relabel: Any = None,
+    *,
+    groups: Any = None,
+    level: float = 0.05,
+    tolerance: float = 1e-4,
+    max_samples: int | None = None,
+    seed: int = 0,
+    explain: bool = True,
+) -> DataReport:
+    """Ask whether the labels obey `y(g·x) = g·y(x)`, and apart from that how the data are posed.
+
+    The contract describes one sample. `inputs` and `targets` are nested like its laws and hold
+    the samples on axis 0, or in lists where their sizes differ; a list of `ase.Atoms` or of dicts
+    will do too. `groups` names each sample's trajectory or molecule, if samples share those.
+
+    `relabel` maps a batch of inputs to targets, or is an ASE calculator. With it the law is tested
+    directly, and changes below `tolerance` times the labels' spread are ignored. Without it the
+    test is statistical, at `level`. At most `max_samples` are drawn: by default 10,000, or 2,000
+    for `relabel` and 20 for a calculator. `explain=False` skips all but the three answers.
+
+    >>> x = np.random.default_rng(0).normal(size=(500, 4, 3))
+    >>> contract = Contract("SO(3)", "vector[atom]", "scalar")
+    >>> report = check_data(contract, x, x[..., 2].mean(1))
+    >>> report.law, report.posed, report.subgroup
+    ('violated', False, 'SO(2, axis=z)')
+    """
+    if not (1e-3 <= level <= 0.25 and 0 < tolerance < 1):
+        raise InputError(
+            "level must be from 0.001 to 0.25, and tolerance between 0 and 1; "
+            f"got {level} and {tolerance}."
+        )
+    everything = Samples.read(contract, inputs, targets)
+    least = LEAST_SAMPLES if relabel is None else 2
+    if min(len(everything), max_samples or least) < least or max_samples == 0:
+        raise InputError(
+            f"Too few samples: got {min(len(everything), max_samples or len(everything))}, and "
+            f"the check needs at least {least}. Without relabel it needs hundreds to say much."
+        )
+    rng = np.random.default_rng(seed)
+    stored, notes = independent_sample(
+        everything,
+        read_groups(groups, len(everything)),
+        (max_samples if relabel is None else None) or _MOST_STORED,
+        rng,
+    )
+    samples = stored
+    if relabel is not None:
+        most = max_samples or (_MOST_CALCULATED if is_calculator(relabel) else _MOST_RELABELLED)
+        samples, notes = everything.take(np.sort(rng.permutation(len(everything))[:most])), []
+    if len(samples) < len(everything):
+        notes.append(f"{len(samples):,} of {len(everything):,} samples were used, drawn at random.")
+    tester = _Tester(contract, relabel, level, tolerance, rng)
+    observation = tester.observe(stored)
+    results = tester.law(samples, observation, explain=explain)
+    poses = () if observation is None else observation.poses
+    posed = any(posing.posed for posing in poses)
+    overlaps = [posing.overlap for posing in poses] or ["unknown"]
+    violated = results.law == "violated"
+    return DataReport(
+        law=results.law,
+        posed=posed,
+        overlap=min(overlaps, key=_WORST_OVERLAP_FIRST.index),
+        group=str(contract.group),
+        method="stored labels" if relabel is None else "relabel",
+        samples=len(everything),
+        used=results.used,
+        level=level,
+        seed=seed,
+        findings=results.findings,
+        poses=poses,
+        affected=results.affected,
+        floors=results.floors,
+        subgroup=tester.subgroup(samples, results) if explain and violated else None,
+        worst=results.worst,
+        confusions=confusions(observation) if explain and observation and posed else (),
+        assumptions=(*results.assumptions, *notes),
+    )
+
+
+@dataclass(frozen=True)
+class _Tester:
+    contract: Contract
+    relabel: Any
+    level: float
+    tolerance: float
+    rng: np.random.Generator
+
+    def observe(self, samples: Samples) -> Observation | None:
+        if _obstacle(samples):
+            return None
+        with torch.no_grad():
+            return Observation(samples, self.level, self.rng)
+
+    def law(self, samples: Samples, observation: Observation | None, *, explain: bool) -> Results:
+        if all(column.law in (fixed, scalar) for column in samples.inputs):
+            reason = "the contract moves no input"
+            return Results((Finding(str(samples.group), "undetermined", reason),), len(samples))
+        if self.relabel is not None:
+            relabeller = Relabeller(self.relabel, self.contract, samples)
+            test = DirectTest(relabeller, self.level, self.tolerance, self.rng)
+            results = test.law(explain=explain)
+        elif observation is not None:
+            with torch.no_grad():
+                results = observation.law(explain=explain)
+        else:
+            finding = Finding(str(samples.group), "undetermined", _obstacle(samples))
+            return Results((finding,), len(samples))
+        return replace(results, findings=(*results.findings, *_left_out(samples, results)))
+
+    def subgroup(self, samples: Samples, results: Results) -> str | None:
+        # Stricter about failing a candidate, since several are tried.
+        tester = replace(self, level=max(1e-3, self.level / 5))
+        if self.relabel is not None:
+            known = np.isin(samples.numbers, [witness.sample for witness in results.worst])
+            samples = samples.take(np.argsort(~known, kind="stable")[:_MOST_FOR_SUBGROUPS])
+        for group in candidates(samples.group, results):
+            if smaller := _under(samples, group):
+                observation = tester.observe(smaller) if self.relabel is None else None
+                if tester.law(smaller, observation, explain=False).law == "consistent":
+                    return str(group)
+        return None
+
+
+def _under(samples: Samples, group: Group) -> Samples | None:
+    """Return the samples under a subgroup, unless a law such as `regular` needs the whole group."""
+    try:
+        for column in (*samples.inputs, *samples.targets):
+            column.law.check_group(group)
+            checked(column, group)
+    except ContractError:
+        return None
+    return replace(samples, group=group)
+
+
+def _obstacle(samples: Samples) -> str:
+    """Say why stored samples cannot be split into shapes and poses, if they cannot."""
+    if len(samples) < LEAST_SAMPLES:
+        return f"only {len(samples)} distinct, independent samples"
+    if any(isinstance(c.law.bare, Custom) for c in (*samples.inputs, *samples.targets)):
+        return "a custom law can be tested only with relabel"
+    if samples.group.linear is not None and Turns.of(samples) is None:
+        return "the group has no uniform poses, and can be tested only with relabel"
+    return ""
+
+
+def _left_out(samples: Samples, results: Results) -> list[Finding]:
+    """Name every part of the group that no test reached."""
+    tested = {finding.factor for finding in results.findings}
+    others = [factor_name(f) for f in samples.group.factors if f.kind != "linear"]
+    findings = [
+        Finding(name, "not tested", "factored out") for name in others if name not in tested
+    ]
+    turns = Turns.of(samples)
+    if turns is not None and turns.partial:
+        reason = "moving the pixels off their grid would itself change the image"
+        findings.append(Finding("other angles", "undetermined", reason))
+    elif turns is not None and not tested & {"rotation", "mirror"}:
+        findings.append(Finding(str(samples.group.linear), "undetermined", "it moves no input"))
+    return findings

@@ -1,0 +1,181 @@
+"""Test the law directly, by labelling the same inputs again in other poses."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from equipact.datacheck.moves import Moves
+from equipact.datacheck.observed import WORST
+from equipact.datacheck.randomisation import holm
+from equipact.datacheck.relabelling import Labelling, Relabeller
+from equipact.datacheck.report import Finding, Floor, Results, Witness
+from equipact.datacheck.term import steadiest_axis
+from equipact.groups import Element, Orthogonal
+from equipact.groups.element import Array
+
+_CONTROLS = 3
+_MARGIN = 20  # A defect counts when it is this many times what rounding the inputs does.
+_MISMATCH = 0.1
+
+
+@dataclass(frozen=True)
+class _Draw:
+    """The labels of one pass over the samples, moved back. `elements` has one for each chunk."""
+
+    elements: Sequence[Element]
+    labels: Labelling
+
+
+class DirectTest:
+    """Compares `g⁻¹ · relabel(g · x)` with `relabel(x)`.
+
+    The control is `relabel` on inputs that differ from x only as rounding would make them, which
+    shows each sample's sensitivity (a chaotic orbit, a tie), and any noise of the labeller itself.
+    """
+
+    def __init__(
+        self, relabel: Relabeller, level: float, tolerance: float, rng: np.random.Generator
+    ) -> None:
+        self.relabel, self.level, self.tolerance = relabel, level, tolerance
+        self.moves = Moves(relabel.samples, relabel.chunks, rng)
+        self.base = relabel.unmoved()
+        self.spread = self.base.spreads()
+        self.controls = [relabel.jittered(rng) for _ in range(_CONTROLS)]
+        self.noise = np.mean([self._squared(control) for control in self.controls], 0)
+        self.is_noisy = bool((self._squared(relabel.unmoved()) > tolerance**2).mean() > 0.01)
+
+    def law(self, *, explain: bool) -> Results:
+        draws = {
+            name: [_Draw(elements, self.relabel.moved_back(elements)) for elements in passes]
+            for name, passes in self.moves.by_factor().items()
+        }
+        defects = {n: np.array([self._squared(d.labels) for d in draws[n]]) for n in draws}
+        limit = (_MARGIN * np.sqrt(self.noise) + self.tolerance + self._rounding()) ** 2
+        broken = {name: (squared > limit).any((0, 2)) for name, squared in defects.items()}
+        adjusted = holm({n: self._p(d) for n, d in defects.items()}) if self.is_noisy else {}
+        findings = [
+            self._judge(name, defects[name], broken[name], adjusted.get(name), limit)
+            for name in draws
+        ]
+        failed = [finding.factor for finding in findings if finding.law == "violated"]
+        worst = [w for name in failed for w in self._worst(draws[name], defects[name], limit)]
+        worst.sort(key=lambda witness: witness.size)
+        return Results(
+            tuple(findings),
+            len(self.relabel.samples),
+            self._assumptions(),
+            tuple(sorted({w.sample: w for w in worst}.values(), key=lambda w: -w.size)[:WORST]),
+            self._floors([draws[name] for name in ("rotation", "mirror") if name in draws]),
+            None if self.is_noisy or not draws else float(np.any([*broken.values()], 0).mean()),
+            self._axis() if explain and "rotation" in failed else None,
+        )
+
+    def _judge(
+        self, name: str, squared: Array, broken: Array, p: float | None, limit: Array
+    ) -> Finding:
+        effect = float(np.sqrt(np.maximum(0, (squared.mean(0) - self.noise).mean(0) / 2).max()))
+        if broken.any() if p is None else p <= self.level:
+            affected = float(broken.mean()) if p is None else None
+            return Finding(name, "violated", "", p, effect, affected=affected)
+        detectable = float(np.sqrt(np.median(limit, 0).max()))
+        if p is not None:
+            excess = squared.mean(0) - self.noise
+            detectable = float(np.sqrt(1.5 * excess.std(0).max() / np.sqrt(len(excess))))
+        if not self.spread.any() or detectable > 1:
+            return Finding(name, "undetermined", "the labels are constant, or mostly noise", p)
+        return Finding(name, "consistent", "", p, effect, detectable, 0.0 if p is None else None)
+
+    def _p(self, squared: Array) -> float:
+        """Under the law, moved copies lie no farther from the first labels than controls do."""
+        passes = min(len(squared), _CONTROLS)
+        controls = np.mean([self._squared(control) for control in self.controls[:passes]], 0)
+        excess = (squared[:passes].mean(0) - controls).sum(1)
+        return float(stats.wilcoxon(excess, alternative="greater").pvalue) if excess.any() else 1.0
+
+    def _squared(self, labels: Labelling) -> Array:
+        """Return (samples, labels): mean squared changes, in units of each label's spread."""
+        return np.asarray(labels.distances(self.base) / self._units() ** 2)
+
+    def _rounding(self) -> Array:
+        return np.asarray(self.base.rounding() / self._units())
+
+    def _units(self) -> Array:
+        sizes = np.sqrt(self.base.magnitudes().mean(0))
+        return np.where(self.spread > 0, self.spread, np.where(sizes > 0, sizes, 1.0))
+
+    def _worst(self, draws: Sequence[_Draw], squared: Array, limit: Array) -> list[Witness]:
+        sizes = np.where(self.is_noisy | (squared > limit), squared, 0).max(2)
+        chunk_of = {int(row): at for at, rows in enumerate(self.relabel.chunks) for row in rows}
+        return [
+            Witness(
+                int(self.relabel.samples.numbers[row]),
+                float(np.sqrt(sizes[:, row].max())),
+                draws[sizes[:, row].argmax()].elements[chunk_of[row]].describe(),
+            )
+            for row in np.argsort(-sizes.max(0))[:WORST].tolist()
+            if sizes[:, row].any()
+        ]
+
+    def _floors(self, cosets: Sequence[Sequence[_Draw]]) -> dict[str, Floor]:
+        """The best equivariant model gives the mean, or the commonest, of the moved-back labels."""
+        if not cosets:
+            return {}
+        labellings = [[draw.labels for draw in coset] for coset in cosets]
+        if self.moves.is_exhaustive:
+            labellings = [[self.base, *(labels for coset in labellings for labels in coset)]]
+        everything = [labels for coset in labellings for labels in coset]
+        variance = _variance(labellings, self.moves.is_exhaustive)
+        noise = self.noise * self._units() ** 2 / 2 * self.is_noisy
+        floors = {}
+        for at, column in enumerate(self.base.columns):
+            errors = variance[:, at] - noise[:, at]
+            if not column.is_float:
+                errors = self.base.minority_share(at, everything)
+            mean, margin = errors.mean(), 1.96 * errors.std(ddof=1) / np.sqrt(len(errors))
+            floors[column.name] = Floor(
+                *(max(0.0, float(mean + side * margin)) for side in (0, -1, 1)),
+                "mean squared error" if column.is_float else "error rate",
+            )
+        return floors
+
+    def _axis(self) -> tuple[float, ...] | None:
+        group = self.relabel.samples.group
+        if not isinstance(group.linear, Orthogonal) or group.linear.n != 3:
+            return None
+
+        def turned(matrix: Array) -> Array:
+            elements = [Element(matrix, group=group)] * len(self.relabel.chunks)
+            return self.relabel.moved_back(elements).flat(self._units())
+
+        return steadiest_axis(turned, 0.3 if self.is_noisy else 0.003)
+
+    def _assumptions(self) -> tuple[str, ...]:
+        notes = ["relabel is the process that made the labels, or has the same symmetry."]
+        stored = self.relabel.stored(self.base)
+        if stored is None or (np.median(self._squared(stored), 0) > _MISMATCH**2).any():
+            notes.insert(
+                0, "relabel does not reproduce the stored labels: the verdict is about relabel."
+            )
+        if self.is_noisy:
+            notes.append(
+                f"relabel is random, so moves were compared with repeats, at level {self.level:g}."
+            )
+        else:
+            notes.append(
+                f"A change counts if it exceeds {self.tolerance:g} of the labels' spread, and "
+                f"{_MARGIN} times what rounding that sample's inputs does."
+            )
+        return tuple(notes)
+
+
+def _variance(cosets: Sequence[Sequence[Labelling]], exhaustive: bool) -> Array:
+    """Return (samples, labels): the variance over the group, from equal draws in each coset."""
+
+    def mean_distance(left: Sequence[Labelling], right: Sequence[Labelling]) -> Array:
+        pairs = [a.distances(b) for a in left for b in right if exhaustive or a is not b]
+        return np.asarray(np.mean(pairs, 0))
+
+    halves = [mean_distance(left, right) / 2 for left in cosets for right in cosets]
+    return np.asarray(np.mean(halves, 0))

@@ -1,0 +1,163 @@
+"""Answer the three questions from stored samples alone."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from equipact.datacheck.evidence import Copies, Evidence
+from equipact.datacheck.factors import Factor, Offset, Order, Turn
+from equipact.datacheck.packing import Packed
+from equipact.datacheck.poses import find_poses
+from equipact.datacheck.randomisation import holm
+from equipact.datacheck.report import Finding, Overlap, Posing, Results, Witness
+from equipact.datacheck.samples import Samples
+from equipact.datacheck.shapes import Shapes
+from equipact.datacheck.term import PoseTerm
+from equipact.datacheck.uniform import Turns
+from equipact.groups import Orthogonal
+
+WORST = 5
+_NO_VARIATION = 0.01
+_TOO_COARSE = 1.0  # A test that would miss an effect as large as the labels' spread shows nothing.
+_LEAST_OFFSET = 1e-3
+
+
+@dataclass(frozen=True)
+class _Case:
+    """One factor, with the copies on which its law is tested and why they may be of no use."""
+
+    evidence: Evidence
+    copies: Copies
+    posing: Posing
+    obstacle: str = ""
+
+
+class Observation:
+    """The samples split into shapes and poses, and what is known of the poses."""
+
+    def __init__(self, samples: Samples, level: float, rng: np.random.Generator) -> None:
+        self.samples, self.level = samples, level
+        self.turns = Turns.of(samples)
+        self.packed = packed = Packed.of(samples, rng)
+        self.frames = None
+        if self.turns is not None and packed.moving.fields:
+            self.frames = find_poses(packed, self.turns, rng)
+        self.shapes = Shapes.of(packed, self.frames, rng)
+        self.rng = rng
+        self.turning = [self._case(factor) for factor in self._turn_factors()]
+
+    @property
+    def poses(self) -> tuple[Posing, ...]:
+        return tuple(case.posing for case in self.turning)
+
+    def law(self, *, explain: bool) -> Results:
+        cases = [*self.turning, *map(self._case, self._other_factors())]
+        # Place and order are tested where the data allow. Where they do not, they are factored out.
+        decisive = self.turning if self.samples.group.linear else cases
+        names = {case.posing.factor for case in decisive}
+        tested = [case for case in cases if not case.obstacle or case.posing.factor in names]
+        level = self.level / max(1, len(tested))
+        outcomes = {case.posing.factor: case.evidence.law(case.copies, level) for case in tested}
+        adjusted = holm({name: p for name, (p, _) in outcomes.items()})
+        findings, worst, axis = [], list[Witness](), None
+        for case in cases:
+            name = case.posing.factor
+            if name not in outcomes:
+                findings.append(Finding(name, "not tested", case.obstacle))
+                continue
+            finding = self._judge(case, adjusted[name], outcomes[name][1], name in names)
+            if finding.law == "violated" and explain:
+                term = PoseTerm(case.evidence)
+                effect, sizes = term.sizes(case.evidence.uniform or case.copies)
+                finding = replace(finding, effect=effect)
+                worst += self._witnesses(sizes, name)
+                linear = self.samples.group.linear
+                if name == "rotation" and isinstance(linear, Orthogonal) and linear.n == 3:
+                    axis = term.axis()
+            findings.append(finding)
+        return Results(
+            tuple(findings),
+            len(self.samples),
+            self._assumptions(tested),
+            tuple(sorted(worst, key=lambda witness: -witness.size)[:WORST]),
+            axis=axis,
+        )
+
+    def _judge(self, case: _Case, p: float, detectable: float, decisive: bool) -> Finding:
+        name = case.posing.factor
+        if case.obstacle:
+            return Finding(name, "undetermined", case.obstacle, p)
+        route = "on repeated shapes" if case.copies.size == 2 else ""
+        if p <= self.level:
+            return Finding(name, "violated", route, p)
+        if detectable > _TOO_COARSE:
+            reason = "too few samples, or labels that do not vary"
+            return Finding(name, "undetermined" if decisive else "not tested", reason, p)
+        return Finding(name, "consistent", route, p, detectable=detectable)
+
+    def _case(self, factor: Factor) -> _Case:
+        evidence = Evidence(factor, self.packed, self.shapes, self.level, self.rng)
+        copies, uniform_p = evidence.shuffled(), evidence.pose()
+        link_p = uniform_p if isinstance(factor, Order) else evidence.link(copies)
+        uneven = uniform_p <= self.level / 10
+        # A missed tie makes a false alarm, so in data that are posed a hint of one is enough.
+        suspect = uneven or not isinstance(factor, Turn)
+        tied = link_p <= (2 * self.level if suspect else self.level / 5)
+        variation = evidence.overlap() if uneven else 1.0
+        overlap: Overlap = "tied" if tied else "partial" if uneven else "full"
+        obstacle = "the pose goes with the shape" if tied else ""
+        if isinstance(factor, Order):
+            obstacle = "the order is not random" if tied else ""
+        elif variation < _NO_VARIATION:
+            overlap, obstacle = "none", "the pose hardly varies"
+        if obstacle and not isinstance(factor, Order) and (repeats := evidence.repeats()):
+            copies, obstacle = repeats, ""
+            overlap = "partial"
+        posed = uneven or link_p <= self.level / 10
+        posing = Posing(factor.name, posed, overlap, uniform_p, link_p, variation)
+        return _Case(evidence, copies, posing, obstacle)
+
+    def _turn_factors(self) -> list[Factor]:
+        if self.turns is None or self.frames is None:
+            return []
+        present = {"rotation": self.turns.has_rotations, "mirror": self.turns.mirror is not None}
+        return [
+            Turn(name, self.packed, self.shapes, self.turns, self.frames, self.rng)
+            for name in present
+            if present[name]
+        ]
+
+    def _other_factors(self) -> list[Factor]:
+        packed, factors = self.packed, list[Factor]()
+        for name, offsets in (("translation", packed.centre), ("scale", packed.log_size)):
+            if offsets is not None and offsets.std(0).max() > _LEAST_OFFSET:
+                factors.append(Offset(name, packed, offsets, self.frames))
+        if packed.axis in packed.group.permuted_axes and packed.mask.shape[1] > 1:
+            factors.append(Order(packed))
+        return factors
+
+    def _witnesses(self, sizes: Tensor, under: str) -> list[Witness]:
+        rows = torch.topk(sizes, WORST).indices.tolist()
+        return [Witness(int(self.samples.numbers[row]), float(sizes[row]), under) for row in rows]
+
+    def _assumptions(self, tested: list[_Case]) -> tuple[str, ...]:
+        usable = [case for case in tested if not case.obstacle]
+        notes = ["Samples are independent. For frames of one trajectory or molecule, give groups."]
+        if any(case.copies.size != 2 for case in usable):
+            notes.append(
+                "Poses were shuffled between samples, which assumes that they are independent of "
+                "the shapes. That was tested, but a tie to something that no input shows is missed."
+            )
+        if any(case.copies.size == 2 for case in usable):
+            notes.append(
+                "Repeated shapes were compared in the poses that occur, which assumes that each "
+                "was labelled afresh and not copied."
+            )
+        if usable:
+            notes.append(
+                f"A true law is called violated with probability {self.level:g}. The test sees "
+                "smooth effects of the pose on the mean label, and can miss rare or rough ones."
+            )
+        return tuple(notes)

@@ -1,0 +1,49 @@
+"""Smaller groups to try, once a law is violated."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from equipact.datacheck.report import Results
+from equipact.groups import SO, Group, O, Orthogonal, Polygon, product
+
+_NEAR_AXIS = np.cos(np.radians(3))
+
+
+def factor_name(factor: Group) -> str:
+    if factor.permuted_axes:
+        return f"permutation of {factor.permuted_axes[0]}"
+    return "generated group" if factor.kind == "linear" else factor.kind
+
+
+def candidates(group: Group, results: Results) -> Iterator[Group]:
+    """Yield subgroups without the violated factors, the likeliest first."""
+    failed = {finding.factor for finding in results.findings if finding.law == "violated"}
+    kept = [f for f in group.factors if f.kind != "linear" and factor_name(f) not in failed]
+    linear = group.linear
+    if linear is not None and not failed & {"rotation", "mirror", "generated group"}:
+        yield product([linear, *kept])
+        return
+    for smaller in _smaller(linear, "rotation" not in failed, results.axis):
+        yield product([smaller, *kept])
+    if kept:
+        yield product(kept)
+
+
+def _smaller(
+    linear: Group | None, turns_hold: bool, axis: tuple[float, ...] | None
+) -> Iterator[Group]:
+    if isinstance(linear, Orthogonal) and turns_hold:
+        yield Orthogonal(linear.n, False, linear.axis)
+    elif isinstance(linear, Orthogonal) and axis is not None:
+        named = "xyz"[int(np.argmax(axis))]
+        rounded = [round(entry, 6) for entry in axis]
+        for direction in (named, rounded) if max(axis) > _NEAR_AXIS else (rounded,):
+            yield from [O(2, direction)] * linear.mirrors
+            yield SO(2, direction)
+    elif isinstance(linear, Polygon) or (isinstance(linear, Orthogonal) and linear.n == 2):
+        whole = linear.order if isinstance(linear, Polygon) else 0
+        for order in (whole,) if turns_hold else (8, 6, 4, 3, 2, 1):
+            for mirrors in (True, False) if linear.mirrors and not turns_hold else (False,):
+                if whole % order == 0 and (turns_hold or order != whole) and order + mirrors > 1:
+                    yield Polygon(order, mirrors, linear.axis)
