@@ -13,7 +13,7 @@ from torch import nn
 
 from equipact import ssl
 from equipact.cli.embed import EncoderOptions
-from equipact.cli.loading import _read_state
+from equipact.cli.loading import read_state
 from equipact.data import ImageSet, read_images
 from equipact.errors import InputError
 from equipact.ssl import tasks
@@ -21,7 +21,7 @@ from equipact.ssl.backbones import RESNETS, import_factory, is_factory
 from equipact.ssl.exports import read_export
 from equipact.ssl.learner import TrainedEncoder
 from equipact.ssl.results import History
-from equipact.train.run import HISTORY, RECORD, Run, _usable, open_run
+from equipact.train.run import HISTORY, RECORD, Run, usable_device, open_run
 from equipact.train.settings import check_paths
 
 USUAL_SIZE = 224
@@ -76,7 +76,7 @@ def open_encoder(
     def build(pretrained: bool = False) -> ssl.Encoder:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            return ssl.build_encoder(name, width=width, pretrained=pretrained).to(_usable(device))
+            return ssl.build_encoder(name, width=width, pretrained=pretrained).to(usable_device(device))
 
     encoder = build(downloads)
     if weights:
@@ -92,7 +92,7 @@ def _bare(model: nn.Module) -> nn.Module:
 
 def _load(backbone: nn.Module, weights: Path, name: str) -> None:
     own = backbone.state_dict()
-    state = _read_state(weights).items()
+    state = read_state(weights).items()
     try:
         backbone.load_state_dict(
             {k: v for k, v in state if k in own or not k.startswith(_CLASSIFIERS)}

@@ -117,7 +117,7 @@ class Run:
             raise InputError(
                 f"{path} does not fit the model that {self.folder / RECORD} describes. {error}"
             ) from error
-        return model.to(_usable(device)).eval()
+        return model.to(usable_device(device)).eval()
 
 
 def open_run(folder: str | Path) -> Run:
@@ -174,7 +174,7 @@ def _digest(path: Path, samples: Dataset) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _usable(device: str | torch.device) -> torch.device:
+def usable_device(device: str | torch.device) -> torch.device:
     try:
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError) as error:
