@@ -54,8 +54,8 @@ def gather(rows: Tensor) -> tuple[Tensor, slice]:
 def synchronised_batch_norm() -> AbstractContextManager[Any]:
     """Within this block, batch norm in training uses the batches of all processes, on any device.
 
-    No module is replaced, so it also covers subclasses and layers that call `F.batch_norm`. With
-    one process it does nothing.
+    No module is replaced, so it covers subclasses, our group layers and whatever calls
+    `F.batch_norm`. With one process it does nothing.
 
     >>> with synchronised_batch_norm():
     ...     torch.nn.BatchNorm1d(3)(torch.randn(4, 3)).shape
@@ -72,7 +72,21 @@ class _Synchronised(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
+        if func is torch.var_mean and args[1:] == ((0, 2, 3),) and kwargs == {"correction": 0}:
+            # This is how our FieldBatchNorm2d takes its statistics.
+            return tuple(moment.to(args[0]) for moment in _moments(args[0])[:2])
         return (_batch_norm if func is functional.batch_norm else func)(*args, **kwargs or {})
+
+
+def _moments(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return each channel's variance, mean and number of values, over all processes."""
+    variance, mean = torch.var_mean(x, (0, *range(2, x.ndim)), correction=0)
+    # In float64, subtracting the squared mean from the mean square loses nothing that matters.
+    variance, mean = variance.double(), mean.double()
+    moments = torch.stack([torch.ones_like(mean), mean, variance + mean.square()])
+    count, total, squares = _sum(moments * (x.numel() // x.shape[1]))
+    mean = total / count
+    return (squares / count - mean.square()).clamp(min=0), mean, count
 
 
 def _batch_norm(
@@ -88,13 +102,7 @@ def _batch_norm(
     if not training:
         return functional.batch_norm(x, running_mean, running_var, weight, bias, eps=eps)
     wide = x.to(torch.promote_types(x.dtype, torch.float32))
-    variance, mean = torch.var_mean(wide, (0, *range(2, x.ndim)), correction=0)
-    # In float64, subtracting the squared mean from the mean square loses nothing that matters.
-    variance, mean = variance.double(), mean.double()
-    moments = torch.stack([torch.ones_like(mean), mean, variance + mean.square()])
-    count, total, squares = _sum(moments * (x.numel() // x.shape[1]))
-    mean = total / count
-    variance = (squares / count - mean.square()).clamp(min=0)
+    variance, mean, count = _moments(wide)
     if running_mean is not None and running_var is not None:
         with torch.no_grad():
             running_mean.lerp_(mean.to(running_mean), momentum)

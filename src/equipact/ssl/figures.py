@@ -53,14 +53,16 @@ def retrieval(
 ) -> Picture:
     """A row for each space. In each panel the query stands apart, left of its neighbours."""
     queries = len(spaces["encoder"])
-    figure = plots.figure(9, 0.15 + 0.53 * len(spaces))
-    for query, axes in enumerate(figure.subplots(1, queries)):
+    figure = plots.figure(9, 0.35 + 0.5 * len(spaces))
+    for query, axes in enumerate(figure.subplots(1, queries, gridspec_kw={"wspace": 0.08})):
         strips = [_strip([thumbnails[key] for key in grid[query]]) for grid in spaces.values()]
         axes.imshow(np.concatenate(strips), interpolation="nearest")
         middles = (np.arange(len(spaces)) + 0.5) * len(strips[0])
         axes.set_yticks(*(([],) if query else (middles, list(spaces))))
-        axes.set(xticks=[], frame_on=False)
-        axes.tick_params(length=0)
+        width = strips[0].shape[1]
+        axes.set_xticks([0.09 * width, 0.61 * width], ["query", "nearest"], size=9)
+        axes.set_frame_on(False)
+        axes.tick_params(length=0, labeltop=True, labelbottom=False)
     return plots.picture(figure, f"{name}: {queries} queries, each with its nearest images.")
 
 

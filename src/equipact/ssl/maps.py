@@ -19,12 +19,15 @@ class _Reached(Exception):
 
 def _stages(module: nn.Module) -> Iterator[nn.Module]:
     """Yield the encoder's blocks, but not the layers inside a block."""
+    for child in module.children():
+        yield from _stages(child) if isinstance(child, nn.Sequential | nn.ModuleList) else [child]
+
+
+def _unwrapped(module: nn.Module) -> nn.Module:
+    """Look inside modules that only wrap another network."""
     children = list(module.children())
-    for child in children:
-        is_container = isinstance(child, nn.Sequential | nn.ModuleList) or len(children) == 1
-        yield from (
-            _stages(child) if is_container and any(True for _ in child.children()) else [child]
-        )
+    is_wrapper = len(children) == 1 and list(children[0].children())
+    return _unwrapped(children[0]) if is_wrapper else module
 
 
 def find_stage(encoder: nn.Module) -> nn.Module:
@@ -39,7 +42,7 @@ def find_stage(encoder: nn.Module) -> nn.Module:
 
     problem = "none of its blocks returns one"
     with ExitStack() as hooks, frozen(encoder):
-        for stage in _stages(encoder):
+        for stage in _stages(_unwrapped(encoder)):
             hooks.enter_context(stage.register_forward_hook(note))
         try:
             encoder(like_weights(torch.zeros(1, 3, *_TRIAL), encoder))
