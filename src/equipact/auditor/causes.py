@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -81,13 +81,15 @@ def diagnose(survey: Survey, g: Element, output: str, error: float, root: Root |
         sampler = next((node for node in root.followers[:40] if _samples_pixels(node)), None)
         strided = next((node for node in root.followers[:40] if _stride(node) > 1), None)
         if sampler is not None and any(g.shift):
-            return _under_shift(survey, g, sampler, strided)
+            shifted = _under_shift(survey, g, strided)
+            # Circular padding is made of slices, which are flagged before the stride that fails.
+            return replace(shifted, node=strided or sampler) if root.node.is_view else shifted
         if sampler is not None and (found := _off_centre(survey, g, output, error, root, sampler)):
             return found
     return _operation(g, root.node if root else None)
 
 
-def _under_shift(survey: Survey, g: Element, node: Node, strided: Node | None) -> Diagnosis:
+def _under_shift(survey: Survey, g: Element, strided: Node | None) -> Diagnosis:
     if strided is not None:
         width = survey.inputs.images[0].shape[-1]
         period = _stride(strided) * max(1, round(width / strided.operand_shape[-1]))
@@ -132,7 +134,7 @@ def _exact_sizes(survey: Survey, g: Element, output: str, error: float) -> Itera
     size = survey.inputs.images[0].shape[-1]
     reach = 2 if survey.subject.is_large else 17
     for sign in (-1, 1):
-        for step in range(sign, sign * min(reach, size - 1), sign):
+        for step in range(sign, sign * min(reach, size // 2 if sign < 0 else reach), sign):
             with suppress(EquipactError):
                 left = survey.residuals_at(_resized(survey.inputs, step), g)[output]
                 if left is not None and norm(left) < 1e-3 * error:
@@ -188,7 +190,7 @@ def _operation(g: Element, node: Node | None) -> Diagnosis:
         reason = "has filters that do not turn with the image"
         remedy = "Use eq.nn.GroupConv2d, or wrap the model in eq.GroupAverage."
     elif op in _POINTWISE.split() or op.startswith("clamp"):
-        reason = "acts on each component, so it ignores that they turn together"
+        reason = "treats each component alone, but they turn together"
         remedy = "Apply it to the norm, and scale the vector by the result."
     elif "norm" in op and "vector" not in op:
         reason = "shifts or scales components one by one"

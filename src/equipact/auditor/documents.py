@@ -20,10 +20,10 @@ def summary(report: Report) -> Document:
     if others := report.suspects[1:]:
         blocks.append(Facts([("also", _where(suspect)) for suspect in others[:3]]))
     method = report.method
-    made = f"{method['elements']}; {method['model calls']} model calls"
-    made += f"; {method['mode']} mode" if "mode" in method else ""
-    made += f"; weights {method['weights']}" if "weights" in method else ""
-    blocks += [Bullets(report.notes), Paragraph(f"Elements: {made}.")]
+    made = f"{method['elements']} elements, {method['model calls']} model calls"
+    made += f", {method['mode']} mode" if "mode" in method else ""
+    made += f", weights {method['weights']}" if "weights" in method else ""
+    blocks += [Bullets(report.notes), Paragraph(f"Tested with {made}.")]
     return Document(_title(report), blocks, report.verdict)
 
 

@@ -13,7 +13,7 @@ from equipact.auditor.survey import Survey
 from equipact.auditor.values import random_stream
 from equipact.auditor.weights import Weights
 from equipact.errors import ContractError, ModelError
-from equipact.groups import Probe
+from equipact.groups import Group, Probe
 
 
 @dataclass
@@ -31,8 +31,11 @@ class Examination:
         return next(double, self.native)
 
 
-def examine_example(subject: Subject, inputs: Inputs, samples: int) -> Examination:
-    group = inputs.contract.group
+def examine_example(
+    subject: Subject, inputs: Inputs, samples: int, only: Group | None = None
+) -> Examination:
+    """With `only`, test that factor of the contract's group alone."""
+    group = only or inputs.contract.group
     inputs.axis_lengths()
     probes = group.probes(random_stream(subject.seed, "probes"), inputs.domain(), samples)
     if not probes:

@@ -81,11 +81,13 @@ def explain(main: Finding, failures: Sequence[Finding], probes: Sequence[Probe])
 
 def remaining_symmetry(main: Finding, findings: Sequence[Finding]) -> str:
     """The largest subgroup that holds for every output of the failing example."""
-    subgroup = surviving_group(main, findings)
+    subgroup = surviving_group(main, findings, main.survey.group.factors)
     return "none" if subgroup is None else group_text(subgroup)
 
 
-def surviving_group(main: Finding, findings: Sequence[Finding]) -> Group | None:
+def surviving_group(
+    main: Finding, findings: Sequence[Finding], factors: Sequence[Group]
+) -> Group | None:
     on_grid = [finding for finding in findings if not finding.factor.startswith(PREFIX)]
     if main.factor.startswith(PREFIX) and not on_grid:
         return None
@@ -114,7 +116,7 @@ def surviving_group(main: Finding, findings: Sequence[Finding]) -> Group | None:
         return torch.cat([e.real.flatten() for e in errors]).numpy() if errors else None
 
     domain, kept = survey.inputs.domain(), []
-    for factor in survey.group.factors:
+    for factor in factors:
         labels = {probe.factor for probe in factor.probes(survey.rng("labels"), domain, 1)}
         own = [finding for finding in findings if finding.factor.removeprefix(PREFIX) in labels]
         if all(finding.verdict == "holds" for finding in own):

@@ -156,7 +156,9 @@ class _Comparison:
                 scatter = 5 * abs(change(a, b, self.g) - change(c, d, self.g))
                 # Where rounding decides a choice, as at a tie, the scatter is the fault itself.
                 own = max(own, min(scatter, 1e-4) if node.fingerprint.eps else 0.0)
-            inherited = (noise[parent] for parent in node.parents if noise[parent] < 1e-5)
+            # In a flagged tensor the scatter is a share of the fault, and not passed on as noise.
+            quiet = (p for p in node.parents if self.mismatch[p] < 100 * noise[p] < 1e-3)
+            inherited = (noise[parent] for parent in quiet)
             noise[node] = max([own, *inherited])
         return noise
 

@@ -16,7 +16,8 @@ def describe_method(examinations: Sequence[Examination], training: bool) -> dict
         precision += ", and float64"
     method = {
         "examples": str(len(examinations)),
-        "elements": f"{len(examinations[0].probes)} for each example, seed {subject.seed}",
+        "elements": str(len(examinations[0].probes)),
+        "seed": str(subject.seed),
         "model calls": str(subject.calls),
         "precision": precision,
     }
@@ -24,7 +25,7 @@ def describe_method(examinations: Sequence[Examination], training: bool) -> dict
         method["mode"] = "training" if training else "eval"
     if subject.loan.trainable:
         perturbed = any(found.tried_other_weights for found in examinations)
-        method["weights"] = "as given, and a perturbed copy" if perturbed else "as given"
+        method["weights"] = "as given and perturbed" if perturbed else "as given"
     method["defect"] = (
         "the Euclidean norm of f(g·x) - g·f(x), over the output's norm about its mean or its "
         "change on nearby inputs, whichever is larger"

@@ -78,7 +78,10 @@ def jitter(inputs: Inputs, size: float, rng: np.random.Generator) -> Inputs:
 
 
 def dither(inputs: Inputs, rng: np.random.Generator) -> Inputs:
-    """Change the last bits of every number, as another rounding would."""
+    """Change the last bits of every number, as another rounding would.
+
+    In float64 it changes enough of them that no number is still one that float32 can hold.
+    """
     moving = {leaf.path for leaf in inputs.arrays}
 
     def dithered(leaf: Leaf) -> Any:
@@ -86,7 +89,9 @@ def dither(inputs: Inputs, rng: np.random.Generator) -> Inputs:
             return leaf.value
         if isinstance(leaf.law.bare, Scalar | Index | Batch) and not value.real.frac().any():
             return leaf.value
-        return like(widen(value) * (1 + 2 * epsilon(value) * _noise(value, rng)), leaf.value)
+        noise = _noise(value, rng)
+        ulps = noise + 2 * noise.sign()
+        return like(widen(value) * (1 + epsilon(value) * ulps), leaf.value)
 
     return inputs.map(dithered)
 

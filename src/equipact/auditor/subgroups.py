@@ -1,5 +1,6 @@
 """The largest subgroup that a model keeps, among those that we can name."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
@@ -48,7 +49,7 @@ def group_text(group: Group) -> str:
     """The group's text, or words for a group that has only matrices."""
     linear = group.linear
     if linear is None or not str(linear).startswith("generated") or not linear.is_finite:
-        return str(group)
+        return re.sub(r"(\.\d{4})\d+", r"\1", str(group))
     elements = linear.elements()
     if len(elements) == 2:
         words = f"the {elements[1].describe()}"
@@ -57,6 +58,8 @@ def group_text(group: Group) -> str:
         words = f"{len(elements)} {'symmetries' if mirrored else 'rotations'} of the cube"
     elif all(g.on_grid and np.diag(matrix_of(g)).all() for g in elements):
         words = f"{len(elements)} reversals of the axes"
+    elif all(g.on_grid and matrix_of(g).min() >= 0 for g in elements):
+        words = f"{len(elements)} permutations of the axes"
     else:
         words = f"a group of {len(elements)} elements"
     return " * ".join([words, *(str(part) for part in group.factors if part.kind != "linear")])

@@ -45,7 +45,7 @@ def load_model(reference: str, weights: Path | None = None) -> Any:
         if not isinstance(model, nn.Module):
             raise InputError(f"--weights needs a torch module, and {reference} returns none.")
         try:
-            model.load_state_dict(_read_state(weights))
+            model.load_state_dict(read_state(weights))
         except RuntimeError as error:
             raise InputError(f"{weights} does not fit the model. {error}") from None
     return model
@@ -98,7 +98,7 @@ def _import(source: str) -> ModuleType:
     return module
 
 
-def _read_state(path: Path) -> dict[str, Any]:
+def read_state(path: Path) -> dict[str, Any]:
     import torch
 
     from equipact.data.arrays import read_arrays

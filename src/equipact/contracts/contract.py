@@ -154,20 +154,11 @@ class Contract:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Contract:
         """Read a contract from a TOML file."""
-        file = Path(path)
-        if not file.is_file():
-            raise ContractError(f"There is no contract file {file}. Check the path.")
-        if file.stat().st_size > MAX_FILE_BYTES:
-            raise ContractError(f"{file}: a contract file is limited to {MAX_FILE_BYTES:,} bytes.")
+        data = read_toml(Path(path))
         try:
-            return cls.from_dict(tomllib.loads(file.read_text(encoding="utf-8-sig")))
+            return cls.from_dict(data)
         except ContractError as error:
-            raise ContractError(f"{file}: {error}") from None
-        except (ValueError, RecursionError) as error:
-            raise ContractError(
-                f"{file} is not valid TOML in UTF-8: {error}.\n"
-                'Groups and laws go in straight quotes, as in group = "E(3)".'
-            ) from None
+            raise ContractError(f"{path}: {error}") from None
 
     def __repr__(self) -> str:
         laws = f"inputs={as_text(self.inputs)!r}, outputs={as_text(self.outputs)!r}"
@@ -179,6 +170,20 @@ class Contract:
         g = replace(g, group=self.group)
         leaves = self.leaves(side, values)
         return replace_leaves(values, {leaf.path: leaf.moved(g) for leaf in leaves})
+
+
+def read_toml(file: Path) -> dict[str, Any]:
+    if not file.is_file():
+        raise ContractError(f"There is no contract file {file}. Check the path.")
+    if file.stat().st_size > MAX_FILE_BYTES:
+        raise ContractError(f"{file}: a contract file is limited to {MAX_FILE_BYTES:,} bytes.")
+    try:
+        return tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise ContractError(
+            f"{file} is not valid TOML in UTF-8: {error}.\n"
+            'Groups and laws go in straight quotes, as in group = "E(3)".'
+        ) from None
 
 
 def _read_distinctions(items: Any, group: Group) -> tuple[Distinction, ...]:

@@ -1,0 +1,32 @@
+"""`equipact demo`."""
+
+from equipact.cli.audit import Files
+from equipact.render import report_format
+
+
+def demo(*, save: Files = ()) -> None:
+    """Audit a small force model that has a bug, and then its corrected twin. Needs no download.
+
+    Parameters
+    ----------
+    save
+        Also write the first report: .html, .json, .md or .txt. Repeatable.
+    """
+    for path in save:
+        report_format(path)
+    import torch
+
+    from equipact.auditor import audit
+    from equipact.cli.demo_model import CONTRACT, ETHANOL, ForceField
+
+    print(f"A small force field on ethanol. Its contract:\n\n  {CONTRACT!r}\n")
+    for mended in (False, True):
+        with torch.random.fork_rng([]):
+            torch.manual_seed(0)
+            model = ForceField(mended)
+        report = audit(model, CONTRACT, ETHANOL)
+        if mended:
+            print("\nThe same weights, with the length of each pull limited in its place:\n")
+        print(report)
+        for path in () if mended else save:
+            report.save(path)

@@ -1,0 +1,117 @@
+"""Reading the files of `--input` as examples in the shape that a contract asks for."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from equipact.contracts.containers import is_from
+from equipact.data.arrays import ARRAY_SUFFIXES, read_arrays
+from equipact.data.images import IMAGE_SUFFIXES, read_image
+from equipact.data.structures import read_structures
+from equipact.errors import InputError, suggest
+from equipact.laws import Law, cell, point
+from equipact.laws.structure import Batch
+
+_NUMBER_NAMES = ("z", "numbers", "atomic_numbers", "species")
+
+
+def read_files(paths: Sequence[Path], frames: int, size: int | None) -> Iterator[Any]:
+    """Each array file as a dict, each image as (1, channels, height, width), each frame as Atoms."""
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"There is no file {path}. Check the path.")
+        if path.suffix.lower() in ARRAY_SUFFIXES:
+            yield read_arrays(path)
+        elif path.suffix.lower() in IMAGE_SUFFIXES:
+            yield _square(read_image(path)[None], size)
+        else:
+            yield from (s.to_atoms() for s in itertools.islice(read_structures(path), frames))
+
+
+def arrange(content: Any, laws: Any, model: Any, numpy: bool) -> Any:
+    """Arrays go by name, or in order where the laws are positional. They take the model's dtype."""
+    if is_from(content, "ase", "Atoms"):
+        takes_atoms = isinstance(laws, dict) and {"positions", "numbers", "masses"} <= set(laws)
+        if takes_atoms or is_from(model, "ase", "BaseCalculator"):
+            return content
+        content = _arrays_of(content, laws)
+    arrays = content if isinstance(content, dict) else {"image": content}
+    convert = (lambda array: np.asarray(array)) if numpy else _converter(model)
+    if isinstance(laws, dict):
+        if len(arrays) == 1 == len(laws):
+            arrays = dict(zip(laws, arrays.values(), strict=True))
+        by_folded = {name.casefold(): name for name in laws}
+        named = {
+            name if name in laws else by_folded.get(name.casefold(), name): a
+            for name, a in arrays.items()
+        }
+        if not named.keys() & laws.keys():
+            first = next(iter(laws))
+            raise InputError(f"--input has no array {first!r}. {suggest(first, arrays)}")
+        return {name: convert(array) for name, array in named.items()}
+    count = len(laws) if isinstance(laws, tuple) else 1
+    if len(arrays) != count:
+        raise InputError(
+            f"--input holds {len(arrays)} arrays ({', '.join(arrays)}), and the contract has {count} "
+            "unnamed input(s). Give the contract's inputs the arrays' names."
+        )
+    return tuple(map(convert, arrays.values()))
+
+
+def _square(image: torch.Tensor, size: int | None) -> torch.Tensor:
+    if size is None:
+        return image
+    side = min(image.shape[-2:])
+    top, left = ((length - side) // 2 for length in image.shape[-2:])
+    centre = image[..., top : top + side, left : left + side]
+    return torch.nn.functional.interpolate(centre, size, mode="bilinear", antialias=True)
+
+
+def _arrays_of(atoms: Any, laws: Any) -> dict[str, Any]:
+    """A structure's parts, each under the name of the input whose law it fits."""
+    by_name = (
+        laws
+        if isinstance(laws, dict)
+        else dict(enumerate(laws if isinstance(laws, tuple) else [laws]))
+    )
+    found = {}
+    for name, law in by_name.items():
+        bare = law.bare if isinstance(law, Law) else None
+        batched = isinstance(law, Law) and law.axes[:1] == ("_",)
+        if bare == point:
+            array = atoms.positions
+        elif bare == cell:
+            if not atoms.cell.rank:
+                continue
+            array = atoms.cell.array
+        elif isinstance(bare, Batch):
+            array = np.zeros(len(atoms), dtype=np.int64)
+        elif name == "pbc":
+            array = atoms.pbc
+        elif name in _NUMBER_NAMES or (isinstance(name, int) and isinstance(law, Law) and law.axes):
+            array = atoms.numbers
+        else:
+            continue
+        found[str(name)] = array[None] if batched else array
+    return found
+
+
+def _converter(model: Any) -> Any:
+    weights = model.parameters() if isinstance(model, torch.nn.Module) else ()
+    weight = next((tensor for tensor in weights if tensor.is_floating_point()), None)
+
+    def convert(array: Any) -> torch.Tensor:
+        if isinstance(array, np.ndarray) and array.dtype.kind not in "biufc":
+            raise InputError(f"--input holds an array of {array.dtype}. Save numbers only.")
+        tensor = torch.as_tensor(array)
+        if weight is None:
+            return tensor
+        return tensor.to(weight) if tensor.is_floating_point() else tensor.to(weight.device)
+
+    return convert
