@@ -19,6 +19,7 @@ from pydantic import (
 
 from equipact.errors import InputError, suggest
 
+Optimizer = Literal["adamw", "adam", "sgd", "soap"]
 # These say where and for how long a run goes, not what it learns, so a resumed run may change them.
 RESUMABLE = frozenset(
     {"epochs", "steps", "max_minutes", "checkpoint_seconds", "tensorboard", "audit"}
@@ -41,7 +42,7 @@ class Config(BaseModel):
     """Length of the run in optimiser steps. Replaces epochs."""
     batch_size: PositiveInt = 32
     """Samples per step, over all processes together."""
-    optimizer: Literal["adamw", "adam", "sgd", "soap"] = "adamw"
+    optimizer: Optimizer = "adamw"
     """SOAP costs more per step than Adam, but small networks need far fewer steps with it."""
     lr: PositiveFloat = 1e-3
     """Peak learning rate."""

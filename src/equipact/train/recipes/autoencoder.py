@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
@@ -16,6 +16,7 @@ from equipact.data.predictions import columns, write_table
 from equipact.errors import InputError
 from equipact.models import Dense
 from equipact.train.batches import InOrder, device_of
+from equipact.train.config import Optimizer
 from equipact.train.datasets import Subset, TensorSet, split_indices
 from equipact.train.metrics import Means
 from equipact.train.recipe import Batch, Data, Dataset, Metrics, Recipe
@@ -33,9 +34,16 @@ class AutoencoderConfig(NetworkConfig):
     """Without data: training graphs. Validation and test each have a tenth as many."""
     dim: PositiveInt = 8
     """Dimensions of the embedding, and of the noise that it starts from."""
-    epochs: PositiveInt | None = 20
+    radial: NonNegativeInt = 16
+    """Radial basis functions; 0 gives EGNN the paper's bare d², and others their own default."""
+    degree: PositiveFloat = 8.0
+    """What summed messages are divided by."""
+    features: PositiveInt = 24
+    layers: PositiveInt = 6
+    epochs: PositiveInt | None = 10
     batch_size: PositiveInt = 16
-    lr: PositiveFloat = 2e-3
+    optimizer: Optimizer = "soap"
+    lr: PositiveFloat = 1e-2
     clip: NonNegativeFloat = 1.0
 
 
@@ -57,6 +65,8 @@ class GraphAutoencoder(nn.Module):
             dim=config.dim,
             species=0,
             edge_features=1,
+            degree=config.degree,
+            radial=config.radial or None,
             **({"coordinates": False} if config.model == "gnn" else {}),
         )
         self.encoder = Dense(network)
@@ -90,13 +100,14 @@ class Autoencoder(Recipe[AutoencoderConfig]):
     presets: ClassVar = {
         "paper": {
             **{"optimizer": "adam", "lr": 1e-4, "weight_decay": 1e-16, "batch_size": 1},
-            **{"warmup": 0, "clip": 0, "epochs": 100, "precision": "32"},
+            **{"warmup": 0, "clip": 0, "epochs": 100},
+            **{"features": 64, "layers": 4, "radial": 0, "degree": 1},
         }
     }
 
     @classmethod
     def defaults(cls, settings: Mapping[str, Any]) -> Mapping[str, Any]:
-        return {"dim": 3, "features": 16} if settings.get("model") == "tfn" else {}
+        return {"dim": 3, "features": 16, "layers": 4} if settings.get("model") == "tfn" else {}
 
     @classmethod
     def prepare(cls, config: AutoencoderConfig) -> Data:

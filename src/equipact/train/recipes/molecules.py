@@ -15,6 +15,7 @@ from equipact.data.elements import check_elements, elements_of
 from equipact.data.predictions import Row, write_predictions
 from equipact.errors import InputError
 from equipact.train.batches import device_of, to_device
+from equipact.train.config import Optimizer
 from equipact.train.datasets import GraphSet, join_graphs
 from equipact.train.metrics import Means
 from equipact.train.recipe import Batch, Data, Dataset, Metrics, Recipe
@@ -28,7 +29,7 @@ SHAPES = {
 PAPER = {
     **{"features": 128, "layers": 7, "cutoff": 0, "radial": 0, "pool": "mlp", "degree": 1},
     **{"optimizer": "adam", "lr": 1e-3, "weight_decay": 1e-16, "warmup": 0, "clip": 0},
-    **{"batch_size": 96, "epochs": 1000, "validations": 1000, "precision": "32", "gate": True},
+    **{"batch_size": 96, "epochs": 1000, "validations": 1000, "model": "egnn", "gate": True},
 }
 _INPUTS = ("pos", "z", "batch", "cell", "pbc")
 
@@ -38,20 +39,20 @@ def shape_of(law: str) -> tuple[int, ...]:
 
 
 class MoleculeConfig(NetworkConfig):
-    model: Literal["egnn", "schnet", "tfn", "gnn"] = "egnn"
+    model: Literal["egnn", "schnet", "tfn", "gnn"] = "schnet"
     """The graph network. Radial Field has no features, so it cannot tell elements apart."""
     cutoff: NonNegativeFloat = 5.0
     """Neighbour radius, in the file's unit of length; 0 joins all atoms of a molecule."""
-    radial: NonNegativeInt = 16
+    radial: NonNegativeInt = 32
     """Radial basis functions; 0 gives EGNN the paper's bare d², and others their own default."""
-    degree: PositiveFloat = 8.0
+    degree: PositiveFloat = 3.0
     """What summed messages are divided by."""
     gate: bool = False
     """Gate EGNN's messages."""
     pool: Literal["auto", "sum", "mean", "attention", "mlp"] = "auto"
     """How atoms make up a frame's label. auto: sum if the label grows with size, else attention."""
-    lr: PositiveFloat = 2e-3
-    clip: NonNegativeFloat = 1.0
+    optimizer: Optimizer = "soap"
+    lr: PositiveFloat = 5e-3
 
 
 MoleculeConfigT = TypeVar("MoleculeConfigT", bound=MoleculeConfig)
@@ -92,13 +93,13 @@ class MoleculeRecipe(Recipe[MoleculeConfigT]):
     def build_model(self) -> nn.Module:
         config, facts = self.config, self.metadata
         per_atom = facts["pool"] == "none"
-        options = {"cutoff": config.cutoff, "radial": config.radial}
         network = config.network(
             outputs={"label": f"({facts['law']})[atom]" if per_atom else facts["law"]},
             pool="sum" if per_atom else facts["pool"],
             species=len(facts["elements"]),
             degree=config.degree,
-            **{name: value for name, value in options.items() if value},
+            cutoff=config.cutoff or None,
+            radial=config.radial or None,
             **({"gate": config.gate} if config.model == "egnn" else {}),
         )
         return PropertyModel(network, facts)

@@ -41,11 +41,12 @@ class NBodyConfig(NetworkConfig):
     """paper: the charge product and d². relative: also the Coulomb term and the relative motion."""
     velocity_weight: NonNegativeFloat = 0.05
     """Weight of the loss on the later velocities; 0 for a model that gives positions only."""
-    huber: NonNegativeFloat = 0.05
+    huber: NonNegativeFloat = 0.2
     """Error beyond which the loss is linear, as close encounters are chaotic; 0 for plain MSE."""
+    features: PositiveInt = 32
     epochs: PositiveInt | None = 100
     batch_size: PositiveInt = 100
-    lr: PositiveFloat = 3e-3
+    lr: PositiveFloat = 8e-3
     clip: NonNegativeFloat = 0.1
     validations: PositiveInt | None = 20
 
@@ -105,9 +106,13 @@ class NBody(Recipe[NBodyConfig]):
         "paper": {
             **{"simulator": "published", "edge_inputs": "paper", "velocity_weight": 0, "huber": 0},
             **{"optimizer": "adam", "lr": 5e-4, "weight_decay": 1e-12, "schedule": "constant"},
-            **{"warmup": 0, "clip": 0, "epochs": 10_000, "validations": 2000},
+            **{"warmup": 0, "clip": 0, "epochs": 10_000, "validations": 2000, "features": 64},
         }
     }
+
+    @classmethod
+    def defaults(cls, settings: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {"features": 16, "layers": 3} if settings.get("model") == "tfn" else {}
 
     @classmethod
     def prepare(cls, config: NBodyConfig) -> Data:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import ClassVar, Literal
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from equipact.data import Structure, read_structures
 from equipact.data.elements import check_elements
@@ -35,8 +35,8 @@ class QM9Config(MoleculeConfig):
     """The property to learn. U0, U, H and G are taken less the energies of the free atoms."""
     validation_size: NonNegativeInt = 2000
     """Validate on this many molecules of the validation set; 0 for all of them."""
-    epochs: PositiveInt | None = 4
-    batch_size: PositiveInt = 64
+    cutoff: NonNegativeFloat = 4.0
+    steps: PositiveInt | None = 5000
     validations: PositiveInt | None = 10
 
 
