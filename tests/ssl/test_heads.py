@@ -1,4 +1,5 @@
 import math
+from pathlib import Path
 
 import pytest
 import torch
@@ -144,3 +145,12 @@ def test_mistakes_are_named():
         info_nce(torch.ones(4, 8), torch.ones(3, 8))
     with pytest.raises(eq.ModelError, match="cannot take 3 x 8 x 8"):
         Learner(nn.Linear(5, 5), Augment(8))
+
+
+def test_the_manuals_own_loop():
+    manual = (Path(__file__).parents[2] / "docs/self-supervised.md").read_text(encoding="utf-8")
+    exec(
+        manual.partition("## In your own loop")[2].split("```")[1].removeprefix("python"),
+        names := {},
+    )
+    assert all(weight.grad.any() for weight in names["learner"].encoder.parameters())
