@@ -55,7 +55,9 @@ class FieldBatchNorm2d(FieldLayer, _BatchNorm):
             return F.batch_norm(x, *self._channel_state(), eps=self.eps)
         dtype = torch.promote_types(x.dtype, torch.float32)
         weight, bias = self.weight.to(dtype), (self.bias * self.centred.value).to(dtype)
-        if torch.compiler.is_compiling() or x.device.type not in ("cpu", "cuda"):
+        # A torch function mode, such as one that pools statistics over processes, must see them.
+        watched = torch.compiler.is_compiling() or torch.overrides.has_torch_function((x,))
+        if watched or x.device.type not in ("cpu", "cuda"):
             y, mean, var = self._normalise(x, weight, bias)
         else:
             y, mean, var = _FusedNorm.apply(x, weight, bias, self)
