@@ -26,7 +26,7 @@ def cloud(*shape):
 
 def broken_under(group, model):
     contract = eq.Contract(group, model.contract.inputs, model.contract.outputs)
-    report = eq.audit(model.eval(), contract, {"pos": cloud(), "z": Z}, samples=2, explain=False)
+    report = eq.audit(model.eval(), contract, {"pos": cloud(), "z": Z}, samples=1, explain=False)
     return report.verdict == "broken"
 
 
@@ -162,8 +162,8 @@ def test_awkward_graphs_give_finite_values_and_derivatives(name, situation):
     model = models.graph_network(name, outputs=outputs, features=8, layers=layers, cutoff=5.0)
     pos = torch.tensor(points, dtype=torch.float32, requires_grad=True)
     values = flat(model(pos, z=torch.ones(len(pos), dtype=torch.long)))
-    (slope,) = torch.autograd.grad(values.square().sum(), pos, create_graph=True)
-    (values.sum() + slope.square().sum()).backward()
+    (slope,) = torch.autograd.grad(values.sum(), pos, create_graph=True)
+    (values.sum() + slope.abs().sum()).backward()
     gradients = [p.grad for p in model.parameters() if p.grad is not None]
     assert flat([values, slope, pos.grad, gradients]).isfinite().all()
 

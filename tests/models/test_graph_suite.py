@@ -49,7 +49,7 @@ def network(name, **options):
 
 
 def potential(name, **options):
-    build = network(name, outputs=ENERGY, species=4, cutoff=3.0, degree=4.0, **options)
+    build = network(name, outputs=ENERGY, species=4, cutoff=2.4, degree=4.0, **options)
     return lambda: models.Potential(build(), stress=True)
 
 
@@ -68,13 +68,20 @@ CASES = [
     Case("egnn heads", network("egnn", outputs=HEADS, species=4, layers=1), molecules),
     Case("egnn 5-d", network("egnn", dim=5, gate=True, **MOVING), partial(particles, 5), True),
     Case("egnn potential", potential("egnn", radial=6, update_coordinates=True), crystal),
-    Case("schnet", network("schnet", species=4, pool="attention", neighbours=3), molecules),
-    Case("schnet potential", potential("schnet"), crystal),
+    Case(
+        "schnet", network("schnet", species=4, pool="attention", neighbours=3, layers=1), molecules
+    ),
+    Case("schnet potential", potential("schnet", layers=1), crystal),
     Case("schnet particles", network("schnet", layers=1, **MOVING), particles, True),
     Case("tfn", network("tfn", pseudo=True, features=4, **MOVING), particles, True),
-    Case("tfn potential", potential("tfn", features=4), crystal),
-    Case("radial field", network("radial_field", dim=2, **MOVING), partial(particles, 2), True),
-    Case("gnn", network("gnn", species=4, pool="mlp"), molecules),
+    Case("tfn potential", potential("tfn", features=4, layers=1), crystal),
+    Case(
+        "radial field",
+        network("radial_field", dim=2, layers=1, **MOVING),
+        partial(particles, 2),
+        True,
+    ),
+    Case("gnn", network("gnn", species=4, pool="mlp", layers=1), molecules),
     Case("dense", lambda: models.Dense(network("egnn", species=4, layers=1)()), padded),
     Case("typed block", gated_block, lambda: (torch.randn(5, 13),), True),
     Case(

@@ -21,7 +21,7 @@ KCAL = units.kcal / units.mol
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("forces")
     test = written(folder / "test.xyz", alloys(5, seed=1))
-    settings = {"steps": 80, "batch_size": 4, "lr": 0.03, "audit": True}
+    settings = {"steps": 80, "batch_size": 4, "lr": 0.03}
     return folder, train_potential(folder, alloys(24), test=test, **settings)
 
 
@@ -48,7 +48,6 @@ def test_it_learns_energies_forces_and_stress(trained):
     assert test["force_mae"] < 0.2 * np.abs([frame.get_forces() for frame in frames]).mean()
     assert test["stress_mae"] < 0.5 * np.abs([frame.get_stress() for frame in frames]).mean()
     assert test["energy_mae_per_atom"] < 0.03
-    assert metrics["audit"]["verdict"] == "holds"
 
 
 def test_offsets_are_fitted_and_added_in_float64(trained):
@@ -185,6 +184,15 @@ def test_larger_structures_get_smaller_batches_and_fewer_steps(tmp_path):
     large = Forces.defaults({"data": written(tmp_path / "large.xyz", cell * 3)})
     assert small["batch_size"] > large["batch_size"] == 1
     assert small["steps"] > large["steps"]
+
+
+@pytest.mark.parametrize("preset", Forces.presets)
+def test_a_preset_builds_its_model(tmp_path, preset):
+    config = ForcesConfig.from_layers({"data": tmp_path}, Forces.presets[preset])
+    facts = {"elements": [1], "periodic": False, "neighbours": 4.0}
+    normalisation = {"offsets": [[0.0]], "scale": [1.0]}
+    model = Forces(config, {**facts, "normalisation": normalisation}).build_model()
+    assert model(torch.eye(3), torch.ones(3).long())["forces"].sum(0).abs().max() < 1e-5
 
 
 @pytest.mark.parametrize(

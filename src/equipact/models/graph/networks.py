@@ -82,7 +82,11 @@ class SchNet(GraphNetwork[Options]):
     def _build_layers(self) -> tuple[int, int]:
         o = self.options
         shared = _shared(o, "edge_features", "radial", "cutoff", "degree", "dim")
-        self.layers = nn.ModuleList(SchNetLayer(o.features, **shared) for _ in range(o.layers))
+        layers = [SchNetLayer(o.features, **shared) for _ in range(o.layers)]
+        for layer in layers:
+            # Every layer multiplies the size of the features, so a deep stack starts gently.
+            layer.phi_h.get_parameter("2.weight").detach().mul_(min(1, 4 / o.layers))
+        self.layers = nn.ModuleList(layers)
         return o.features, int(o.velocities)
 
     def _run(self, scalars: Tensor, edges: Edges, vel: Tensor | None) -> Nodes:

@@ -19,20 +19,10 @@ from equipact.train.batches import device_of, to_device
 from equipact.train.datasets import GraphSet, join_graphs, split_indices
 from equipact.train.metrics import Means
 from equipact.train.recipe import Batch, Data, Dataset, Metrics, Recipe
-from equipact.train.recipes.forces_config import ForcesConfig
+from equipact.train.recipes.forces_config import PRESETS, ForcesConfig, sized_defaults
 from equipact.train.recipes.forces_labels import Units, read_labels
 from equipact.train.recipes.forces_model import ForceField
 
-MODELS: Mapping[str, Mapping[str, Any]] = {
-    "tfn": {},
-    "egnn": {"features": 48, "layers": 3, "lr": 8e-3},
-    "schnet": {"features": 64, "layers": 4, "radial": 24, "lr": 7e-3, "weight_decay": 0.03},
-    "gnn": {"features": 48, "layers": 3, "lr": 8e-3},
-}
-# A step costs about as much as its edges plus OVERHEAD_EDGES; a default run pays for WORK edges.
-WORK = {"tfn": 11e6, "egnn": 11e6, "schnet": 18e6, "gnn": 11e6}
-OVERHEAD_EDGES = 1000
-EDGES_PER_BATCH = {"tfn": 600, "egnn": 600, "schnet": 1000, "gnn": 600}
 SUSPECT_FORCE = 12.0  # eV/Å. Thermal motion gives 1 or 2, and the same in kcal/mol/Å about 25.
 METRIC_UNITS = {
     **{"energy_mae": "eV", "energy_mae_per_atom": "eV/atom"},
@@ -47,7 +37,7 @@ class Forces(Recipe[ForcesConfig]):
 
     config_type = ForcesConfig
     monitor = "error"
-    presets: ClassVar = {}
+    presets: ClassVar = PRESETS
 
     @classmethod
     def defaults(cls, settings: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -58,12 +48,9 @@ class Forces(Recipe[ForcesConfig]):
             return {}
         frames = list(itertools.islice(read_structures(config.data), 300))
         edges = max(_graph_size(frames, config)[1], 1.0)
-        batch_size = min(max(round(EDGES_PER_BATCH[config.model] / edges), 1), 32)
-        if "batch_size" in settings:
-            batch_size = config.batch_size
-        steps = WORK[config.model] / (OVERHEAD_EDGES + batch_size * edges)
-        length = {"batch_size": batch_size, "steps": max(int(round(steps, -2)), 100)}
-        return {**MODELS[config.model], **length}
+        return sized_defaults(
+            config.model, edges, config.batch_size if "batch_size" in given else 0
+        )
 
     @classmethod
     def prepare(cls, config: ForcesConfig) -> Data:

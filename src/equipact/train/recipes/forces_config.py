@@ -14,6 +14,24 @@ from pydantic import (
 
 from equipact.train.recipes.networks import NetworkConfig
 
+PRESETS = {
+    "large": {"features": 128, "layers": 4, "lr": 3e-3, "steps": 300_000, "validations": 300},
+    "paper": {
+        **{"model": "schnet", "features": 128, "layers": 6, "radial": 50, "cutoff": 10.0},
+        **{"optimizer": "adam", "lr": 1e-3, "weight_decay": 0, "ema": 0.99},
+        **{"batch_size": 32, "steps": 1_000_000, "validations": 1000},
+    },
+}
+_PERCEPTRONS = {"features": 48, "layers": 3, "lr": 8e-3}
+_SCHNET = {"features": 64, "layers": 4, "radial": 24, "lr": 7e-3, "weight_decay": 0.03}
+# Each model's own settings, the edges in a batch, and the edges that a default run pays for.
+_MODELS: dict[str, tuple[dict[str, Any], int, float]] = {
+    "tfn": ({}, 600, 11e6),
+    "egnn": (_PERCEPTRONS, 600, 11e6),
+    "schnet": (_SCHNET, 1000, 18e6),
+    "gnn": (_PERCEPTRONS, 600, 11e6),
+}
+_OVERHEAD_EDGES = 1000  # what a step costs beyond its edges
 _SPELLINGS = {"a": "angstrom", "å": "angstrom", "ang": "angstrom", "ha": "hartree", "ry": "rydberg"}
 
 
@@ -83,3 +101,11 @@ class ForcesConfig(NetworkConfig):
         if not (self.energy_weight or self.force_weight):
             raise ValueError("energy_weight and force_weight are both 0. Make one positive.")
         return self
+
+
+def sized_defaults(model: str, edges: float, batch_size: int) -> dict[str, Any]:
+    """A model's defaults for frames with this many edges. A batch size of 0 is chosen too."""
+    settings, batch_edges, run_edges = _MODELS[model]
+    batch_size = batch_size or min(max(round(batch_edges / edges), 1), 32)
+    steps = run_edges / (_OVERHEAD_EDGES + batch_size * edges)
+    return {**settings, "batch_size": batch_size, "steps": max(int(round(steps, -2)), 100)}
