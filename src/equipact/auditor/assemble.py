@@ -110,7 +110,7 @@ def _prominence(finding: Finding) -> tuple[object, ...]:
     # A wrong origin also fails rotations, and a fault under rotations also fails most mirrors.
     basic = {"translation": 2, "mirror": 0, "combined": -1}.get(finding.factor, 1)
     exact = not finding.factor.startswith(PREFIX)
-    return (SEVERITY.index(finding.verdict), exact, basic >= 0, plain, basic)
+    return (SEVERITY.index(finding.verdict), exact, not finding.nearby, basic >= 0, plain, basic)
 
 
 def _claims(

@@ -20,7 +20,7 @@ def summary(report: Report) -> Document:
     if others := report.suspects[1:]:
         blocks.append(Facts([("also", _where(suspect)) for suspect in others[:3]]))
     method = report.method
-    made = f"{method['elements']} elements, {method['model calls']} model calls"
+    made = f"{method['elements']} element{'s' * (method['elements'] != '1')}, {method['model calls']} model calls"
     made += f", {method['mode']} mode" if "mode" in method else ""
     made += f", weights {method['weights']}" if "weights" in method else ""
     blocks += [Bullets(report.notes), Paragraph(f"Tested with {made}.")]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from equipact.auditor.findings import Finding, examine, examine_in_one_setting
@@ -47,10 +48,7 @@ def examine_example(
         raise ContractError("The model returned no output to check. Declare one as not `ignore`.")
     exact = [probe for probe in probes if not is_off_grid(inputs, probe.element)]
     found = Examination(native, probes, examine(native, exact))
-    if any(map(native.vanishes, native.base)) and _passes(found.findings):
-        beside = examine(Survey(subject, native.near, NATIVE), exact)
-        found.findings += [replace(f, nearby=True) for f in beside if f.verdict == "broken"]
-        found.notes.append("An output vanishes on this example, so one near it was tested too.")
+    _try_nearby(found, exact)
     if off_grid := [probe for probe in probes if is_off_grid(inputs, probe.element)]:
         found.findings += examine_off_grid(native, off_grid, found.findings)
     if exact and subject.loan.trainable and _passes(found.findings):
@@ -62,13 +60,34 @@ def _passes(findings: Sequence[Finding]) -> bool:
     return all(f.verdict in ("holds", "approximate") or f.vacuous for f in findings)
 
 
-def _try_other_weights(found: Examination, probes: Sequence[Probe]) -> None:
-    """Fresh weights hide faults behind zeros and tiny scales, which training then removes."""
-    subject, inputs = found.native.subject, found.native.inputs
+def _first_and_last(probes: Sequence[Probe], last: int) -> list[Probe]:
+    """Of each factor, the simplest probe and the most generic ones."""
     by_factor: dict[str, list[Probe]] = {}
     for probe in probes:
         by_factor.setdefault(probe.factor, []).append(probe)
-    few = [probe for ours in by_factor.values() for probe in (ours[:1] + ours[1:][-2:])]
+    return [probe for ours in by_factor.values() for probe in (ours[:1] + ours[1:][-last:])]
+
+
+def _try_nearby(found: Examination, probes: Sequence[Probe]) -> None:
+    """A symmetric example hides faults: a crystal has no forces, and ethanol no handedness."""
+    native = found.native
+    passed = {(f.factor, f.output) for f in found.findings if f.verdict == "holds" or f.vacuous}
+    probes = [probe for probe in probes if probe.factor in {factor for factor, _ in passed}]
+    if not probes or not native.near.differs_from(native.inputs):
+        return
+    with suppress(ModelError):  # our input, not the user's: it may be outside the model's domain
+        survey = Survey(native.subject, native.near, found.most_precise().setting)
+        beside = examine_in_one_setting(survey, _first_and_last(probes, 1))
+        hidden = [f for f in beside if f.verdict == "broken" and (f.factor, f.output) in passed]
+        if hidden and _passes(found.findings):
+            found.notes.append("The example itself passes, since its own symmetry hides the fault.")
+        found.findings += [replace(finding, nearby=True) for finding in hidden]
+
+
+def _try_other_weights(found: Examination, probes: Sequence[Probe]) -> None:
+    """Fresh weights hide faults behind zeros and tiny scales, which training then removes."""
+    subject, inputs = found.native.subject, found.native.inputs
+    few = _first_and_last(probes, 2)
 
     def failures(weights: Weights) -> list[Finding]:
         survey = Survey(subject, inputs, replace(subject.best_precision(inputs), weights=weights))

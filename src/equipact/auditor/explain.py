@@ -14,14 +14,16 @@ from equipact.auditor.declared import check_typed_layers
 from equipact.auditor.findings import PLAIN_FAILURE, Finding, examine_in_one_setting
 from equipact.auditor.inputs import Inputs
 from equipact.auditor.locate import Location, locate
+from equipact.auditor.nearby import jitter
 from equipact.auditor.offgrid import PREFIX, is_off_grid
 from equipact.auditor.outputs import residuals
 from equipact.auditor.places import definition_place
 from equipact.auditor.redeclare import promising_changes
 from equipact.auditor.report import Cause, Layer, Suspect
 from equipact.auditor.subgroups import group_text, largest_subgroup
-from equipact.auditor.survey import Survey, Trial
+from equipact.auditor.survey import Survey
 from equipact.auditor.trace import FOREIGN
+from equipact.auditor.values import norm
 from equipact.errors import EquipactError
 from equipact.groups import Element, Group, Probe, product
 from equipact.groups.closure import fingerprint
@@ -54,7 +56,7 @@ def explain(main: Finding, failures: Sequence[Finding], probes: Sequence[Probe])
     if main.cause != "tie" and (redeclared := _wrong_declaration(main, probes)):
         return redeclared
 
-    location = locate(survey, g, name)
+    traced, location = _trace_fault(main)
     root = location.roots[0] if location.roots else None
     # Jitter keeps a large model's filters as they are, and its calls are dear.
     may_tie = not (survey.subject.is_large and root and "convolution" in root.node.op)
@@ -63,7 +65,7 @@ def explain(main: Finding, failures: Sequence[Finding], probes: Sequence[Probe])
         diagnosis = diagnosis or causes.tie()
     diagnosis = diagnosis or causes.diagnose(survey, g, name, main.witness.gaps[name].norm, root)
 
-    suspects = _suspects(survey, g, location)
+    suspects = _suspects(survey, traced, location)
     if diagnosis.node is not None:
         suspects = [diagnosis.node.place.suspect(diagnosis.node.op.lstrip("_"))]
     elif not survey.subject.is_large and diagnosis.cause != "tie":
@@ -108,7 +110,18 @@ def surviving_group(
         except EquipactError:
             return False
         small = all(gap.defect < PLAIN_FAILURE for gap in trial.gaps.values())
-        return small and all(rounding.explains(name, trial) for name in trial.gaps)
+        if not (small and all(rounding.explains(name, trial) for name in trial.gaps)):
+            return False
+        return survey.subject.is_large or passes_elsewhere(g)
+
+    def passes_elsewhere(g: Element) -> bool:
+        """One input can pass by luck, as a maximum does while it stays on the turn's axis."""
+        try:
+            errors = survey.residuals_at(jitter(survey.inputs, 2.0, survey.rng(str(g))), g)
+        except EquipactError:
+            return True
+        sizes = ((error, survey.size[name]) for name, error in errors.items())
+        return not any(error is None or norm(error) > PLAIN_FAILURE * size for error, size in sizes)
 
     def residual(g: Element) -> Array | None:
         found = survey.call(survey.inputs.moved(g), "a small turn")
@@ -168,22 +181,33 @@ def _suspects(survey: Survey, g: Element, location: Location) -> list[Suspect]:
     return [suspect for _, suspect in sorted(ordered, key=lambda pair: pair[0])]
 
 
+def _trace_fault(finding: Finding) -> tuple[Element, Location]:
+    """Trace a generic element first: under a quarter turn `abs` keeps every fingerprint."""
+    assert finding.witness is not None
+    survey, name = finding.survey, finding.output
+    failing = [t for t in finding.trials if t.gaps[name].defect > 0.1 * finding.defect]
+    simplest = finding.witness.element
+    generic = failing[-1].element if failing and not survey.inputs.images else simplest
+    location = locate(survey, generic, name)
+    if location.roots or not location.ancestors or survey.subject.is_large:
+        return generic, location
+    # On a symmetric example a mirror is a turn and a reordering, which change no fingerprint.
+    beside = locate(Survey(survey.subject, survey.near, survey.setting), generic, name)
+    if beside.roots or generic is simplest:
+        return generic, beside if beside.roots else location
+    return simplest, locate(survey, simplest, name)
+
+
 def _further_suspects(main: Finding, failures: Sequence[Finding]) -> list[Suspect]:
-    """Faults that other factors and outputs show, or that the simplest element does not."""
+    """Faults that other factors and outputs show."""
     found: list[Suspect] = []
-    others = [f for f in failures if f.witness and not f.factor.startswith((PREFIX, "combined"))]
-    for finding in [f for f in others if f.factor != "mirror" or main.factor == "mirror"][:4]:
-        trial = _generic(finding) if finding is main else finding.witness
-        if trial is not None and trial is not main.witness:
-            location = locate(finding.survey, trial.element, finding.output)
-            strong = [root for root in location.roots if not root.node.is_view]
-            found += _suspects(finding.survey, trial.element, replace(location, roots=strong))
+    skipped = (PREFIX, "combined", *(["mirror"] if main.factor != "mirror" else []))
+    others = [f for f in failures if f is not main and not f.factor.startswith(skipped)]
+    for finding in others[:4]:
+        g, location = _trace_fault(finding)
+        strong = [root for root in location.roots if not root.node.is_view]
+        found += _suspects(finding.survey, g, replace(location, roots=strong))
     return found
-
-
-def _generic(finding: Finding) -> Trial | None:
-    last = finding.trials[-1]
-    return last if last.gaps[finding.output].defect > 0.02 * finding.defect else None
 
 
 def _within(path: str, ancestor: str) -> bool:

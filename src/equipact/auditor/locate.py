@@ -7,6 +7,7 @@ from the failing output through flagged tensors only, to those with no flagged p
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -21,6 +22,7 @@ from equipact.auditor.nearby import dither, jitter
 from equipact.auditor.report import Layer
 from equipact.auditor.survey import Survey
 from equipact.auditor.trace import DECISION, FOREIGN, INPUT, Enough, Key, Node, Trace
+from equipact.auditor.values import norm
 from equipact.errors import ModelError
 from equipact.groups import Element
 
@@ -56,9 +58,14 @@ def locate(survey: Survey, g: Element, output: str) -> Location:
     path = survey.base[output].leaf.path
     ends = [node for at, node in comparison.first.outputs.items() if at[: len(path)] == path]
     if not any(ends):
-        # The result left torch, as a calculator's does: start from what nothing else consumed.
-        used = {parent for node in comparison.first.nodes.values() for parent in node.parents}
-        ends = [n for n in comparison.first.nodes.values() if n not in used and n.parents][-8:]
+        # The result left torch, as a calculator's does: start from the last tensor like it.
+        value = survey.base[output].value
+        ends = [
+            node
+            for node in comparison.first.nodes.values()
+            if node.parents and node.fingerprint.count == value.numel()
+            if math.isclose(node.fingerprint.norm, norm(value), rel_tol=1e-5)
+        ][-1:]
     if not any(ends):
         return Location(obstacle="the model does its work outside torch (numpy or compiled code)")
     return comparison.walk_back([node for node in ends if node])
@@ -126,6 +133,8 @@ class _Comparison:
             obstacle = "the fault enters in an array made outside torch (numpy or compiled code)"
         elif any(node.key not in self.second.nodes for node in levels):
             obstacle = "the model takes another branch in the other pose"
+        elif not roots and any(node.op == FOREIGN for node in ancestors):
+            obstacle = "part of the work is done outside torch (numpy or compiled code)"
         elif not roots:
             obstacle = "every tensor that reaches the output keeps its fingerprint"
         flagged = sorted(levels, key=lambda node: node.order)

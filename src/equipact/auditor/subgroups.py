@@ -111,7 +111,7 @@ def _axes(residual: Residual | None) -> Iterator[Sequence[float] | str]:
         _, sizes, directions = np.linalg.svd(np.stack(slopes, 1), full_matrices=False)
         if sizes[2] < 1e-4 * sizes[1]:
             axis = directions[2] * np.sign(max(directions[2], key=abs))
-            yield from (axis.round(4).tolist(), axis.tolist())
+            yield from ((axis.round(4) + 0.0).tolist(), axis.tolist())
 
 
 def _axis_symmetries(dim: int) -> list[Array]:

@@ -140,13 +140,6 @@ class Survey:
         geometry = Direction(self.inputs, self.rng("any")).lines
         return (factor.startswith("permutation") or not geometry) and self._redrawn_change[name]
 
-    def vanishes(self, name: str) -> bool:
-        """Whether symmetry of the example makes this output zero or uniform, as in a crystal."""
-        reading = self.base[name]
-        if reading.value.numel() == 1:
-            return norm(reading.value) < 1e-3 * self.change[name]
-        return self.own[name] < 1e-3 * self.change[name]
-
     @cached_property
     def random(self) -> set[str]:
         """The outputs that differ between two calls on the same input."""

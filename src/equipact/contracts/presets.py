@@ -21,15 +21,18 @@ _POSITION_NAMES = ("pos", "positions", "coors", "coords", "coordinates", "points
 _FEATURE_NAMES = ("x", "h", "z", "feats", "features", "numbers", "mask")
 
 
-def potential(*, conservative: bool = True, distinguishes: Any = ()) -> Contract:
+def potential(
+    *, mirrors: bool = True, conservative: bool = True, distinguishes: Any = ()
+) -> Contract:
     """An interatomic potential: an ASE calculator, or a function from `ase.Atoms` to a dict.
 
     Beside E(3) and the order of atoms it claims that forces are minus the energy's gradient,
     unless `conservative` is false, and that wrapping atoms or doubling the cell changes nothing.
+    Without `mirrors` the group is SE(3), for a model that is built with no parity.
     """
     per_atom = ("numbers", "masses", "initial_charges", "initial_magmoms")
     return Contract(
-        "E(3) * S(atom)",
+        f"{'E' if mirrors else 'SE'}(3) * S(atom)",
         inputs={"positions": "point[atom]", "cell": "cell", "momenta": "vector[atom]"}
         | dict.fromkeys(per_atom, "scalar[atom]"),
         outputs={"energy": "scalar", "forces": "vector[atom]", "stress": "voigt"},

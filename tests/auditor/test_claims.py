@@ -1,0 +1,96 @@
+"""Claims beside equivariance: what must differ, and a potential's physics."""
+
+import numpy as np
+import pytest
+import torch
+from ase.build import bulk, molecule
+from ase.calculators.lj import LennardJones
+
+import equipact as eq
+from equipact.auditor.physics import DOUBLING, GRADIENT, WRAPPING
+from tests.auditor.parts import quick
+
+AXES = torch.cat([torch.zeros(1, 3), torch.diag(torch.tensor([1.0, 2, 3]))])
+
+
+def distances(pos):
+    return torch.pdist(pos)
+
+
+def volume(pos):
+    return torch.linalg.det(pos[1:4] - pos[0])
+
+
+def test_no_function_of_distances_tells_mirror_images_apart():
+    mirrored = eq.point.act(eq.Element(np.diag([-1.0, 1, 1])), AXES)
+    assert (float(volume(AXES)), float(volume(mirrored))) == (6, -6)
+    blind = quick(distances, eq.Contract("E(3)", "point", "scalar", "mirror"), AXES)
+    assert (blind.verdict, blind.results[0].verdict) == ("broken", "holds")
+    assert "blind to handedness" in blind.remedy
+    assert (
+        quick(volume, eq.Contract("E(3)", "point", "pseudoscalar", "mirror"), AXES).verdict
+        == "holds"
+    )
+
+
+@pytest.mark.parametrize(("model", "blind"), [(distances, True), (volume, False)])
+def test_blindness_is_noted_unasked(model, blind):
+    report = quick(model, eq.Contract("SE(3)", "point", "scalar"), AXES)
+    assert report.verdict == "holds"
+    assert ("blind to handedness" in str(report)) == blind
+
+
+def test_a_vector_that_follows_the_mirror_tells_nothing():
+    contract = eq.Contract("SE(3)", "point", "vector", "mirror")
+    assert quick(lambda pos: pos - pos.mean(0), contract, AXES).verdict == "broken"
+
+
+def test_a_flat_example_has_no_mirror_image():
+    flat = torch.randn(4, 3) * torch.tensor([1, 1, 0])
+    contract = eq.Contract("SE(3)", "point", "scalar", "mirror")
+    assert quick(lambda pos: volume(pos) + distances(pos), contract, flat).verdict == "inconclusive"
+
+
+@pytest.mark.parametrize(("other", "verdict"), [(2 * AXES, "holds"), (AXES + 1, "broken")])
+def test_pairs_of_examples(other, verdict):
+    contract = eq.Contract("E(3)", "point", "scalar", [(AXES, other)])
+    assert quick(distances, contract, AXES).verdict == verdict
+
+
+def test_an_ase_calculator_on_a_perfect_crystal_and_a_molecule():
+    calculator, crystal = LennardJones(sigma=2.3, rc=4.0, smooth=True), bulk("Cu")
+    crystal.calc = calculator
+    energy = crystal.get_potential_energy()
+    report = quick(calculator, "potential", [crystal * (2, 1, 1), molecule("NH3")], samples=1)
+    assert report.verdict == "holds"
+    assert [claim.name for claim in report.claims] == [GRADIENT, WRAPPING, DOUBLING]
+    assert calculator.results["energy"] == energy
+
+
+def springs(atoms, reach=1, gain=1.0, mean=False, wrap=True):
+    fractions = atoms.get_scaled_positions(wrap=False)
+    between = fractions[:, None] - fractions
+    images = np.indices([2 * reach + 1] * 3).reshape(3, -1).T - reach
+    offsets = ((between - wrap * between.round())[:, :, None] + images) @ atoms.cell.array
+    overlap = np.clip(9 - (offsets**2).sum(-1), 0, None)
+    share = 1 / len(atoms) if mean else 1
+    forces = 16 * gain * share * (overlap[..., None] ** 3 * offsets).sum((1, 2))
+    return {"energy": share * (overlap**4).sum(), "forces": forces, "stress": None}
+
+
+@pytest.mark.parametrize(
+    ("options", "broken"),
+    [
+        ({}, set()),
+        ({"gain": 1.001}, {GRADIENT}),
+        ({"wrap": False}, {WRAPPING}),
+        ({"mean": True}, {DOUBLING}),
+    ],
+)
+def test_each_physical_claim_fails_alone(options, broken):
+    atoms = bulk("Cu", cubic=True)
+    atoms.rattle(0.1, seed=0)
+    report = quick(lambda atoms: springs(atoms, **options), "potential", atoms)
+    assert {result.verdict for result in report.results} == {"holds"}
+    assert {claim.name for claim in report.claims if claim.verdict != "holds"} == broken
+    assert report.status == bool(broken)
