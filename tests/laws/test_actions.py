@@ -114,3 +114,4 @@ def test_an_off_grid_turn_matches_the_turned_function():
 def test_whole_labels_swap_in_a_mirror():
     targets = torch.tensor([0, 1, 2, -100])
     assert eq.labels([1, 0, 2]).act(eq.D(1).elements()[1], targets).tolist() == [1, 0, 2, -100]
+    assert eq.labels([1, 0, 2]).act(eq.D(2).elements()[1], targets).tolist() == targets.tolist()

@@ -149,8 +149,10 @@ class Labels(Rep):
         return identity[list(self.flip)] if g.det < 0 else identity
 
     def transform(self, g: Element, value: Tensor) -> Tensor:
-        if g.det > 0 or value.is_floating_point():
+        if value.is_floating_point():
             return super().transform(g, value)
+        if g.det > 0:
+            return value
         flip = torch.tensor(self.flip, device=value.device)
         # Targets outside the classes, such as -100 for "ignore", stay.
         known = (value >= 0) & (value < len(flip))
