@@ -2,14 +2,22 @@
 
 import warnings
 from itertools import pairwise
+from types import SimpleNamespace
 
+import numpy as np
 from e2cnn import gspaces
 from e2cnn import nn as enn
+from e2cnn.kernels import irreps_basis, utils
 from torch import nn
 
 import equipact as eq
 
 warnings.filterwarnings("ignore", module="e2cnn")
+# For D(n), e2cnn needs `array(copy=False)` and `ndarray.tostring` as they were in numpy 1.
+utils.np = SimpleNamespace(**vars(np) | {"array": lambda value, copy=None: np.array(value)})
+irreps_basis.R2FlipsDiscreteRotationsSolution.__hash__ = lambda basis: hash(
+    (basis.in_irrep, basis.out_irrep, basis.mu.tobytes(), basis.gamma)
+)
 
 WIDE_RESNET = (16, 64, 128, 256)
 

@@ -22,8 +22,8 @@ NETWORKS = {
 IRREPS = "{0}*scalar + {0}*pseudoscalar + {0}*irrep(2) + {0}*irrep(2, parity=-1) + {1}*vector"
 LAYERS = [
     *(("D(4)", IRREPS.format(n, 2 * n), 1, (16, 16, 16)) for n in (16, 32, 64)),
-    *(("D(4)", f"{n}*regular", 3, (16, 8, 8)) for n in (44, 64, 96)),
-    ("C(4)", "128*regular", 3, (16, 8, 8)),
+    *(("D(4)", f"{n}*regular", 3, (16, 8, 8)) for n in (32, 64, 96)),
+    ("C(4)", "96*regular", 3, (16, 8, 8)),
 ]
 
 

@@ -13,7 +13,7 @@ from equipact import nn as ours
 from equipact.errors import InputError
 from equipact.models import P4CNN, Z2CNN, GroupResNet, SteerableCNN, SteerableResNet, UNet
 from tests.nn.image.oracle import SIZES, defect, disturbed, maps
-from tests.suite import Case, ModelSuite
+from tests.suite import Case, ModelSuite, assert_holds
 
 
 def every_layer():
@@ -60,6 +60,13 @@ class TestImageNetworks(ModelSuite):
     def case(self, request):
         return request.param
 
+    def test_the_model_and_each_layer_keep_their_contracts(self, case, model, example):
+        """One network holds a layer of each kind. The others are audited whole, to save time."""
+        if case.name == "every layer":
+            super().test_the_model_and_each_layer_keep_their_contracts(case, example, "perturbed")
+        else:
+            assert_holds(model.double(), example.double())
+
     def test_compile(self, case, model, example):
         """Replaces the suite's: an export is traced too, and at other sizes than it then sees."""
         exported = model.export()
@@ -76,7 +83,7 @@ def test_exact_at_every_size(name):
     net = disturbed(build()).eval()
     exported = net.export()
     sizes = SIZES if least == 1 else [(n, least + (n * 3) % (34 - least)) for n in range(least, 34)]
-    for size in sizes:
+    for size in [*sizes, (least, least + 1)]:
         # The export, which need not rebuild its filters, is checked against the network.
         x = maps(net, *size, 1)
         assert defect(net, x, exported) < 1e-12

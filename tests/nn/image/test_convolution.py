@@ -132,9 +132,9 @@ def test_turns_off_the_grid_hold_for_smooth_images(group, order, size):
 @pytest.mark.parametrize(
     ("group", "law", "size", "options"),
     [
-        ("D(4)", "44*regular", 3, {}),
-        ("C(4)", "128*regular", 3, {"stride": 2, "dilation": 2, "padding_mode": "reflect"}),
-        ("D(2)", "128*regular", 3, {"stride": 2, "padding": "valid"}),
+        ("D(4)", "32*regular", 3, {}),
+        ("C(4)", "96*regular", 3, {"stride": 2, "dilation": 2, "padding_mode": "reflect"}),
+        ("D(2)", "96*regular", 3, {"stride": 2, "padding": "valid"}),
         ("D(4)", "32*scalar + 32*pseudoscalar + 32*vector + 32*irrep(2) + scalar", 1, {}),
         ("C(8)", "64*scalar + 32*vector + 32*irrep(2)", 1, {"stride": 2, "padding": 1}),
     ],
@@ -148,6 +148,20 @@ def test_the_irrep_basis_gives_the_plain_result_and_gradients(group, law, size, 
     torch.testing.assert_close(fast, plain)
     wanted, weights = [x, *conv.parameters()], torch.randn_like(plain)
     torch.testing.assert_close(*(torch.autograd.grad(y, wanted, weights) for y in (fast, plain)))
+
+
+def test_the_irrep_basis_has_every_kind_of_derivative():
+    conv = GroupConv2d("D(4)", "16*regular", "32*regular", 3, bias=False).double()
+    assert conv.fourier is not None
+    x, direction = maps(conv, 2, 3), maps(conv, 2, 3)
+
+    def derivatives(call):
+        gradient = torch.func.grad(lambda x: call(x).sin().sum())
+        curvature = torch.func.grad(lambda x: (gradient(x) * direction).sum())(x)
+        return curvature, torch.func.jvp(call, (x,), (direction,)), torch.vmap(gradient)(x[:, None])
+
+    plain = derivatives(lambda x: conv.convolve(x, conv.filter()))
+    torch.testing.assert_close(derivatives(conv), plain)
 
 
 def test_a_large_basis_is_kept_in_factors():

@@ -33,7 +33,7 @@ class UNet(Sequential):
     ) -> None:
         polygon, width = planar_group(group), whole_number("width", width)
         levels = range(whole_number("depth", depth) + 1)
-        laws = [matched_fields(polygon, width * 2**level) * regular for level in levels]
+        laws: list[Rep] = [matched_fields(polygon, width * 2**level) * regular for level in levels]
         super().__init__(
             *_level(polygon, parse_rep(in_law), laws, kernel_size),
             GroupConv2d(polygon, laws[0], out_law, 1),

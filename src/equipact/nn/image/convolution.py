@@ -80,7 +80,7 @@ class GroupConv2d(FieldLayer):
             run.count * len(part) for run, part in zip(self.out_type.runs, invariants, strict=True)
         ]
         self.bias: nn.Parameter | None
-        if bias and sum(self.bias_counts):
+        if bias and any(self.bias_counts):
             self.bias = nn.Parameter(torch.empty(sum(self.bias_counts)))
             self.invariants = nn.ModuleList(
                 [
@@ -216,7 +216,8 @@ class GroupConv2d(FieldLayer):
 def _is_eager_on_cpu(x: Tensor) -> bool:
     """Whether this is the setting in which the irrep basis was measured to be faster."""
     return (
-        not (torch.compiler.is_compiling() or torch.jit.is_tracing())
+        not torch.compiler.is_compiling()
+        and not torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
         and x.device.type == "cpu"
         and x.dtype in (torch.float32, torch.float64)
         and not torch.is_autocast_enabled("cpu")
