@@ -1,10 +1,9 @@
 """What an audit costs beside the model's own calls.
 
-OMP_NUM_THREADS=1 python benchmarks/audit_cost.py [overhead] [small] [scaling] [resnet]
+OMP_NUM_THREADS=1 python benchmarks/audit_cost.py [small] [overhead] [scaling] [resnet]
 """
 
 import statistics
-import subprocess
 import sys
 import time
 
@@ -44,8 +43,9 @@ def timed(call):
 
 def overhead():
     model, points = Radial(256, 6).requires_grad_(False), torch.randn(1000, 3)
-    once = statistics.median(timed(lambda: model(points))[0] for _ in range(5))
-    points = torch.randn(round(1000 * 0.05 / once), 3)
+    for _ in range(3):
+        once = statistics.median(timed(lambda x=points: model(x))[0] for _ in range(5))
+        points = torch.randn(round(len(points) * 0.05 / once), 3)
     model.requires_grad_(True)
     eq.audit(Radial(8, 1), CLOUD, points)  # imports
     model.seconds.clear()
@@ -60,11 +60,10 @@ def overhead():
 
 
 def small():
-    code = (
-        "import time, torch; from audit_cost import *; model, x = Radial(32, 2), torch.randn(20, 3);"
-        "print(*(f'{timed(lambda: eq.audit(model, CLOUD, x))[0]:.2f} s' for _ in range(2)), sep=',')"
-    )
-    print_table(["first passing audit, with its imports", "second"], [_in_new_process(code)])
+    """It runs first, so that the first audit pays for Equipact's imports."""
+    model, points = Radial(32, 2), torch.randn(20, 3)
+    seconds = [timed(lambda: eq.audit(model, CLOUD, points))[0] for _ in range(2)]
+    print_table(["first passing audit", "second"], [[f"{s:.2f} s" for s in seconds]])
 
 
 def scaling():
@@ -109,16 +108,9 @@ def resnet():
     print_table(header, rows)
 
 
-def _in_new_process(code):
-    run = subprocess.run(
-        [sys.executable, "-c", code], cwd=sys.path[0], capture_output=True, check=True
-    )
-    return run.stdout.decode().strip().split(",")
-
-
 if __name__ == "__main__":
     keep_freed_memory()
     torch.manual_seed(0)
-    parts = {part.__name__: part for part in (overhead, small, scaling, resnet)}
+    parts = {part.__name__: part for part in (small, overhead, scaling, resnet)}
     for name in sys.argv[1:] or parts:
         parts[name]()

@@ -49,7 +49,8 @@ class E3nnChain(Chain):
         def block():
             gate = enn.Gate("4x0e", [F.silu], "5x0e", [torch.sigmoid], "3x1o+2x2e")
             product = o3.FullyConnectedTensorProduct(IRREPS, "0e+1o+2e", gate.irreps_in)
-            return nn.ModuleDict(dict(product=product, gate=gate, mix=o3.Linear(IRREPS, IRREPS)))
+            mix = o3.Linear(IRREPS, IRREPS)
+            return nn.ModuleDict({"product": product, "gate": gate, "mix": mix})
 
         super().__init__([block() for _ in range(DEPTH)])
         self.embed = o3.Linear("3x0e", IRREPS)
@@ -117,7 +118,7 @@ class E2cnnChain(Chain):
 
 def _graph():
     edges = (torch.rand(9, 9) < 0.3).nonzero().T
-    return dict(x=torch.randn(9, 6), edge_index=edges)
+    return {"x": torch.randn(9, 6), "edge_index": edges}
 
 
 ON_VECTORS = {
@@ -164,7 +165,7 @@ class Family:
 FAMILIES = {
     "e3nn": Family(
         E3nnChain,
-        lambda: dict(x=torch.randn(6, 3), pos=torch.randn(6, 3)),
+        lambda: {"x": torch.randn(6, 3), "pos": torch.randn(6, 3)},
         eq.Contract(
             "E(3) * S(node)", {"x": "scalar[node]", "pos": "point[node]"}, 'irreps("0e+1o")[node]'
         ),
@@ -173,7 +174,7 @@ FAMILIES = {
     ),
     "egnn-pytorch": Family(
         EgnnChain,
-        lambda: dict(feats=torch.randn(1, 7, 6), coors=torch.randn(1, 7, 3)),
+        lambda: {"feats": torch.randn(1, 7, 6), "coors": torch.randn(1, 7, 3)},
         eq.Contract(
             "E(3) * S(node)",
             {"feats": "scalar[_, node]", "coors": "point[_, node]"},
@@ -185,7 +186,7 @@ FAMILIES = {
     "PyG": Family(PygChain, _graph, eq.presets.graph(), ON_NODES),
     "e2cnn": Family(
         E2cnnChain,
-        lambda: dict(x=torch.randn(1, 1, 12, 12)),
+        lambda: {"x": torch.randn(1, 1, 12, 12)},
         eq.presets.dense_image("C(4)"),
         ON_FIELDS,
     ),

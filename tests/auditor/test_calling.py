@@ -45,6 +45,15 @@ def test_a_model_may_edit_its_input():
     assert torch.equal(points, before)
 
 
+def test_writes_into_a_float32_buffer_survive_the_float64_run():
+    def leaky(v):
+        extra = torch.from_numpy(np.zeros(v.shape, np.float32))
+        extra[:, 0].add_(1e-2)
+        return v + extra
+
+    assert quick(leaky, VECTORS, torch.randn(5, 3)).verdict == "broken"
+
+
 def test_forces_by_autograd_work_even_under_no_grad():
     def forces(pos):
         return torch.autograd.grad(torch.pdist(pos).sum(), pos)[0]

@@ -176,6 +176,14 @@ def test_sampling_off_centre(layer, remedy):
     assert remedy in report.remedy
 
 
+def test_a_nonlinearity_on_sampled_directions_is_discretisation():
+    angles = torch.arange(7, dtype=torch.float64) * 2 * torch.pi / 7
+    rays = torch.stack([angles.cos(), angles.sin()])
+    model = chain(sample=lambda v: v @ rays, bend=torch.relu, integrate=lambda s: s @ rays.T)
+    report = explain(model, eq.Contract("SO(2)", "vector", "vector"), torch.randn(6, 2).double())
+    assert (report.cause, report.suspect.module) == ("discretisation", "bend")
+
+
 def test_a_strided_plain_filter_is_not_a_matter_of_size():
     assert explain(nn.Conv2d(1, 2, 3, 2, 1), DENSE, torch.randn(1, 1, 16, 16)).cause == "operation"
 

@@ -68,7 +68,7 @@ def test_an_image_page_shows_the_witness(outputs, tmp_path):
     eq.audit(model, eq.Contract("C(4)", "image", outputs), torch.rand(1, 3, 9, 9)).save(
         tmp_path / "a.html"
     )
-    assert "after a rotation by 90°" in (tmp_path / "a.html").read_text()
+    assert "After a rotation by 90°" in (tmp_path / "a.html").read_text()
 
 
 def test_the_card_states_the_contract_and_its_limits(failure):

@@ -12,6 +12,7 @@ import torch
 from equipact.auditor.dispatch import Operation, intercepting
 from equipact.auditor.inputs import Inputs
 from equipact.auditor.locate import Location, Root, is_flagged_at
+from equipact.auditor.places import current_place
 from equipact.auditor.report import Cause
 from equipact.auditor.survey import Survey
 from equipact.auditor.trace import Node
@@ -72,6 +73,33 @@ def arbitrary_sign(survey: Survey, location: Location, output: str) -> Diagnosis
                     "The output depends on the sign of an eigenvector, and either sign is valid.",
                     "Average over the signs, as eq.FrameAverage does, or fix each from the data.",
                     solvers[0],
+                )
+    return None
+
+
+def aliasing(
+    survey: Survey, g: Element, output: str, error: float, location: Location
+) -> Diagnosis | None:
+    """Is a signal sampled, bent pointwise and integrated back? Unbent, that is exact."""
+    if not location.roots or location.roots[0].node.op not in ("mm", "bmm"):
+        return None
+    later = [node for node in location.ancestors if node.order > location.roots[0].node.order]
+    bends = {(node.place, node.op): node for node in later if _is_pointwise(node.op)}
+    names = survey.subject.loan.names
+
+    def unbent(op: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        skipped = op.name == bend.op and current_place(names) == bend.place
+        return (args[0] if op.writes else args[0].clone()) if skipped else op.run(*args, **kwargs)
+
+    for bend in list(bends.values())[:2]:
+        with suppress(EquipactError):
+            left = survey.residuals_at(survey.inputs, g, intercepting(unbent))[output]
+            if left is not None and norm(left) < 0.02 * error:
+                return Diagnosis(
+                    "discretisation",
+                    "This acts on samples of a signal, and adds frequencies that they cannot hold.",
+                    "Sample more finely or use a smoother function, and state a tolerance.",
+                    bend,
                 )
     return None
 
@@ -163,6 +191,10 @@ def _samples_pixels(node: Node) -> bool:
     return any(word in node.op for word in _WINDOWS + _RESAMPLERS)
 
 
+def _is_pointwise(op: str) -> bool:
+    return op.rstrip("_") in _POINTWISE.split() or op.startswith("clamp")
+
+
 def _stride(node: Node) -> int:
     settings = node.settings
     stride = settings.get("stride") or settings.get("step") or 1
@@ -189,7 +221,7 @@ def _operation(g: Element, node: Node | None) -> Diagnosis:
     elif "convolution" in op:
         reason = "has filters that do not turn with the image"
         remedy = "Use eq.nn.GroupConv2d, or wrap the model in eq.GroupAverage."
-    elif op in _POINTWISE.split() or op.startswith("clamp"):
+    elif _is_pointwise(op):
         reason = "treats each component alone, but they turn together"
         remedy = "Apply it to the norm, and scale the vector by the result."
     elif "norm" in op and "vector" not in op:

@@ -215,7 +215,7 @@ def _component_options(
         for chosen in (
             afters,
             rotations,
-            [pair for pair in rotations if pair[0].translation is None],
+            [call for call in rotations if call[0].translation is None],
         ):
             if packed := packed_law(group, reading.value, chosen, _FIT * survey.size[name] / 10):
                 if fits(law := with_axes(packed, named.axes), group, shape):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import textwrap
 from collections.abc import Iterator
 
@@ -20,7 +21,8 @@ def summary(report: Report) -> Document:
     if others := report.suspects[1:]:
         blocks.append(Facts([("also", _where(suspect)) for suspect in others[:3]]))
     method = report.method
-    made = f"{method['elements']} element{'s' * (method['elements'] != '1')}, {method['model calls']} model calls"
+    made = "1 element" if method["elements"] == "1" else f"{method['elements']} elements"
+    made += f", {method['model calls']} model calls"
     made += f", {method['mode']} mode" if "mode" in method else ""
     made += f", weights {method['weights']}" if "weights" in method else ""
     blocks += [Bullets(report.notes), Paragraph(f"Tested with {made}.")]
@@ -33,7 +35,8 @@ def page(report: Report) -> Document:
     blocks = [Facts(_diagnosis(report)), Heading("Results"), _table(report), *_claims(report)]
     blocks.append(Bullets(report.notes))
     for number, suspect in enumerate(report.suspects):
-        blocks += [Heading("Another suspect" if number else "Suspect"), *_source(suspect, 3)]
+        where = Paragraph(_where(suspect))
+        blocks += [Heading("Another suspect" if number else "Suspect"), where, *_source(suspect, 3)]
     for heading, draw in (
         ("Witness", figures.witness),
         ("Defect against angle", figures.defect_by_angle),
@@ -72,8 +75,11 @@ def _record(report: Report) -> Iterator[Block]:
         ]
     )
     yield Heading("Measurements")
-    header = ("factor", "output", "verdict", "defect", "largest error", "floor", "tolerance")
-    yield Table((*header, "measured in"), list(map(_measurement, report.results)))
+    rows = list(map(_measurement, report.results))
+    header = [key for key in rows[0] if any(row[key] != "-" for row in rows)]
+    yield Table(header, [[row[key] for key in header] for row in rows])
+    if all(result.tolerance is None for result in report.results):
+        yield Paragraph("No tolerance was given, so only rounding is accepted.")
     yield from _claims(report)
     yield Heading("Method")
     yield Facts(list(report.method.items()))
@@ -81,14 +87,25 @@ def _record(report: Report) -> Iterator[Block]:
     yield Bullets(report.untested)
 
 
-def _measurement(result: Result) -> tuple[str, ...]:
+def _measurement(result: Result) -> dict[str, str]:
     setting = "float64" if result.precision == "float64" else "own precision"
-    if result.native_defect is not None:
-        setting += f" (own precision: {_number(result.native_defect)})"
-    setting += "" if result.weights == "given" else ", perturbed weights"
-    numbers = map(_number, (result.defect, result.absolute, result.floor))
-    tolerance = result.tolerance or "none"
-    return (result.factor, result.output, result.verdict, *numbers, tolerance, setting)
+    return {
+        "factor": result.factor,
+        "output": short_name(result.output),
+        "verdict": result.verdict,
+        "defect": _number(result.defect),
+        "largest error": _number(result.absolute),
+        "floor": _number(result.floor),
+        "tolerance": result.tolerance or "-",
+        "measured in": setting + ("" if result.weights == "given" else ", perturbed"),
+        "defect in own precision": _number(result.native_defect),
+    }
+
+
+def short_name(output: str) -> str:
+    """`outputs["forces"]` is forces, and `outputs[1]` is output 1."""
+    match = re.fullmatch(r'outputs(?:\["(\w+)"\]|\[(\d+)\])?', output)
+    return output if match is None else match[1] or f"output {match[2] or ''}".strip()
 
 
 def _title(report: Report) -> str:
@@ -97,7 +114,9 @@ def _title(report: Report) -> str:
 
 
 def _table(report: Report) -> Table:
-    cells = {(r.factor, r.output): f"{r.verdict} {_number(r.defect)}" for r in report.results}
+    cells = {
+        (r.factor, short_name(r.output)): f"{r.verdict} {_number(r.defect)}" for r in report.results
+    }
     factors, outputs = (list(dict.fromkeys(names)) for names in zip(*cells, strict=True))
     if len(outputs) > _WIDE_TABLE:
         rows = [[o, *(cells.get((f, o), "") for f in factors)] for o in outputs]
@@ -113,7 +132,8 @@ def _claims(report: Report) -> list[Block]:
 def _diagnosis(report: Report) -> list[tuple[str, str]]:
     facts = []
     if witness := report.witness:
-        text = f"{witness.description}: {witness.output} is off by {_number(witness.defect)}"
+        text = f"{witness.description}: a defect of {_number(witness.defect)}"
+        text += f" in {short_name(witness.output)}" if witness.output != "outputs" else ""
         if witness.absolute is not None:
             text += f" (largest error {_number(witness.absolute)})"
         text += f", in example {witness.example}" if report.method["examples"] != "1" else ""
@@ -121,6 +141,9 @@ def _diagnosis(report: Report) -> list[tuple[str, str]]:
         facts.append(("witness", text + (", with perturbed weights" if witness.perturbed else "")))
     if report.subgroup:
         facts.append(("still holds", report.subgroup))
+    if suspect := report.suspect:
+        facts.append(("suspect", _where(suspect)))
+        facts += [("called from", _short(suspect.caller))] if suspect.caller else []
     if report.cause:
         facts.append(("cause", f"{report.cause}. {report.reason}".strip()))
     if report.remedy:
@@ -132,15 +155,12 @@ def _diagnosis(report: Report) -> list[tuple[str, str]]:
 
 
 def _source(suspect: Suspect, context: int) -> list[Block]:
-    facts = [("suspect", _where(suspect))]
-    if suspect.caller:
-        facts.append(("called from", _short(suspect.caller)))
     lines = suspect.source.splitlines()
     start = max(0, suspect.line - suspect.first_line - context)
     shown = textwrap.dedent(
         "\n".join(lines[start : suspect.line - suspect.first_line + context + 1])
     )
-    return [Facts(facts), *([Code(shown, suspect.first_line + start, suspect.line)] * bool(shown))]
+    return [Code(shown, suspect.first_line + start, suspect.line)] if shown else []
 
 
 def _where(suspect: Suspect) -> str:

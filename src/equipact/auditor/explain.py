@@ -63,7 +63,9 @@ def explain(main: Finding, failures: Sequence[Finding], probes: Sequence[Probe])
     diagnosis = causes.arbitrary_sign(survey, location, name)
     if main.cause == "tie" or (may_tie and main.rounding.jitter_heals(name, main.witness)):
         diagnosis = diagnosis or causes.tie()
-    diagnosis = diagnosis or causes.diagnose(survey, g, name, main.witness.gaps[name].norm, root)
+    error = main.witness.gaps[name].norm
+    diagnosis = diagnosis or causes.aliasing(survey, g, name, error, location)
+    diagnosis = diagnosis or causes.diagnose(survey, g, name, error, root)
 
     suspects = _suspects(survey, traced, location)
     if diagnosis.node is not None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from equipact.auditor.documents import short_name
 from equipact.auditor.evidence import unpack
 from equipact.auditor.offgrid import PREFIX
 from equipact.auditor.report import Report
@@ -66,7 +67,7 @@ def witness(report: Report) -> Picture | None:
         return None
     arrays = {key: unpack(text) for key, text in report.sketch.arrays.items()}
     expected, difference = arrays["expected"], arrays["difference"]
-    caption = f"{report.witness.output} after a {report.witness.description}."
+    caption = f"After a {report.witness.description}: {short_name(report.witness.output)}."
     if report.sketch.kind == "image":
         dense = expected.ndim == 2
         drawn = figure(5.6, 4.4)

@@ -13,11 +13,12 @@ _WIDER = {
     torch.complex64: torch.complex128,
 }
 _CASTS = (Tensor.float, Tensor.half, Tensor.bfloat16)
-# These give the tensor itself, its bits or its description, so a wider copy would mislead.
+# These describe, view or write a tensor. On a wider copy a later write would be lost.
 _ON_THE_TENSOR_ITSELF = frozenset(
-    {"__get__", "__set__", "__setitem__", "data_ptr", "untyped_storage"}
+    """__get__ __set__ __getitem__ __setitem__ __iadd__ __isub__ __imul__ __itruediv__ data_ptr
+    untyped_storage detach diagonal select narrow unbind split chunk transpose permute t reshape
+    flatten squeeze unsqueeze view_as""".split()  # noqa: SIM905
 )
-_IN_PLACE_OPERATORS = frozenset({"__iadd__", "__isub__", "__imul__", "__itruediv__"})
 
 
 class _Promotion(TorchFunctionMode):
@@ -36,7 +37,7 @@ class _Promotion(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name in ("grad", "backward", "view"):
             return func(*args, **kwargs)
-        in_place = name in _IN_PLACE_OPERATORS or (name.endswith("_") and not name.endswith("__"))
+        in_place = name.endswith("_") and not name.endswith("__")
         kept = int(in_place or name in _ON_THE_TENSOR_ITSELF)
         if kept and args and getattr(args[0], "dtype", None) in _WIDER:
             return func(*args, **kwargs)
