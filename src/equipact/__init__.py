@@ -6,7 +6,10 @@ Names resolve on first use, so that `import equipact` does not import torch.
 import importlib
 from typing import Any
 
-_SUBMODULES = ("datacheck", "dynamics", "symmetrize", "models", "nn", "ssl", "testing")
+_SUBMODULES = (
+    *("nn", "models", "symmetrize", "data", "datacheck"),
+    *("dynamics", "interop", "ssl", "testing", "train"),
+)
 _NAMES = {
     "errors": ("EquipactError", "ContractError", "InputError", "ModelError"),
     "groups": (
@@ -19,7 +22,7 @@ _NAMES = {
         *("fixed", "ignore", "custom", "restricted"),
     ),
     "contracts": ("Contract", "presets"),
-    "auditor": ("audit", "discover", "replay", "Report", "Tolerance"),
+    "auditor": ("audit", "discover", "replay", "Discovery", "Report", "Tolerance"),
     "symmetrize": ("GroupAverage", "FrameAverage", "Relaxed", "RelaxedLayer"),
     "train": ("load",),
     "datacheck": ("check_data", "symmetry_cost"),

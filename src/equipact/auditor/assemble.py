@@ -14,7 +14,7 @@ from equipact.auditor.findings import PLAIN_FAILURE, Finding, worst_of
 from equipact.auditor.method import describe_method, list_untested
 from equipact.auditor.offgrid import PREFIX
 from equipact.auditor.physics import Potential
-from equipact.auditor.report import SEVERITY, Claim, Report, Result, Witness
+from equipact.auditor.report import SEVERITY, Cause, Claim, Report, Result, Witness
 from equipact.auditor.tolerance import Tolerance, Tolerances, by_output
 from equipact.contracts.contract import MIRROR
 
@@ -56,12 +56,12 @@ def assemble(
     if main.verdict == "holds":
         notes += _notes_on_a_pass(first, worst)
 
-    verdict = max((part.verdict for part in (main, *claims)), key=SEVERITY.index)
+    verdict = max([main.verdict, *(claim.verdict for claim in claims)], key=SEVERITY.index)
     if verdict != main.verdict:
         failed = next(claim for claim in claims if claim.verdict == verdict)
-        cause = "degenerate" if verdict == "inconclusive" else "operation"
-        reason = f"Not {'so' if verdict == 'broken' else 'exactly shown'}: {failed.name}."
-        explanation = Explanation(cause, reason, failed.detail)  # type: ignore[arg-type]
+        cause: Cause = "degenerate" if verdict == "inconclusive" else "operation"
+        reason = f'The claim "{failed.name}" is {verdict}.'
+        explanation = Explanation(cause, reason, failed.detail)
     accepted = all(f.verdict != "approximate" or f.output in tolerances for f in worst)
     passed = verdict == "holds" or (verdict == "approximate" and accepted)
     results = tuple(_result(finding, tolerances.get(finding.output)) for finding in worst)
@@ -164,7 +164,7 @@ def _result(finding: Finding, tolerance: Tolerance | None) -> Result:
         "float64" if setting.double else "native",
         setting.weights,
         _finite(finding.native_defect),
-        tolerance and str(tolerance),
+        str(tolerance) if tolerance else None,
     )
 
 

@@ -109,7 +109,7 @@ def packed_law(
             return None
     if any(isinstance(law, Wigner) for law in found):
         spherical = {scalar: (0, 1), pseudoscalar: (0, -1), vector: (1, -1), pseudovector: (1, 1)}
-        found = [Wigner(*spherical[law]) if law in spherical else law for law in found]  # type: ignore[index]
+        found = [Wigner(*spherical[law]) if law in spherical else law for law in found]
     return direct_sum((1, law) for law in found)
 
 

@@ -187,7 +187,8 @@ def _resized(inputs: Inputs, step: int) -> Inputs:
 
 def _samples_pixels(node: Node) -> bool:
     if node.op == "slice":
-        return node.settings.get("dim", 0) % len(node.operand_shape) >= len(node.operand_shape) - 2
+        rank = len(node.operand_shape)
+        return int(node.settings.get("dim", 0)) % rank >= rank - 2
     return any(word in node.op for word in _WINDOWS + _RESAMPLERS)
 
 

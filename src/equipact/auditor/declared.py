@@ -90,7 +90,7 @@ def _contains(contract: Contract, g: Element) -> bool:
     if linear is None or g.matrix is None or linear.dim != g.dim:
         return False
     if linear.is_finite:
-        return any(abs(member.matrix - g.matrix).max() < 1e-9 for member in linear.elements())  # type: ignore[operator]
+        return any(abs(member.matrix - g.matrix).max() < 1e-9 for member in linear.elements())
     return getattr(linear, "axis", 0) is None and (g.det > 0 or getattr(linear, "mirrors", False))
 
 

@@ -49,7 +49,7 @@ def tensors_in(value: Any) -> list[Tensor]:
 
 class _Interception(TorchDispatchMode):
     def __init__(self, handler: Handler) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.handler = handler
 
     @classmethod

@@ -116,7 +116,7 @@ def _arrows(reading: Reading, group: Group, points: Array) -> Array | None:
 
 
 def _real(value: Tensor) -> Array:
-    return np.nan_to_num(value.real.double().numpy(), posinf=0, neginf=0)
+    return value.real.double().nan_to_num(0, 0, 0).numpy()
 
 
 def _plane(leaf: Leaf) -> Array:

@@ -45,7 +45,7 @@ def defect_by_layer(report: Report) -> Picture | None:
     if len(report.layers) < 2:
         return None
     drawn = figure(5.6, 3)
-    axes = drawn.subplots()
+    axes: Any = drawn.subplots()
     values = np.clip([layer.mismatch for layer in report.layers], _SMALLEST, None)
     axes.semilogy(values, "o-", color=_EXPECTED, markersize=3, linewidth=0.8)
     for place, layer in enumerate(report.layers):

@@ -56,8 +56,9 @@ def locate(survey: Survey, g: Element, output: str) -> Location:
     except ModelError as error:
         return Location(obstacle=f"the model does not run under a trace ({error.__cause__!r:.80})")
     path = survey.base[output].leaf.path
-    ends = [node for at, node in comparison.first.outputs.items() if at[: len(path)] == path]
-    if not any(ends):
+    returned = comparison.first.outputs.items()
+    ends = [node for at, node in returned if node and at[: len(path)] == path]
+    if not ends:
         # The result left torch, as a calculator's does: start from the last tensor like it.
         value = survey.base[output].value
         ends = [
@@ -66,9 +67,9 @@ def locate(survey: Survey, g: Element, output: str) -> Location:
             if node.parents and node.fingerprint.count == value.numel()
             if math.isclose(node.fingerprint.norm, norm(value), rel_tol=1e-5)
         ][-1:]
-    if not any(ends):
+    if not ends:
         return Location(obstacle="the model does its work outside torch (numpy or compiled code)")
-    return comparison.walk_back([node for node in ends if node])
+    return comparison.walk_back(ends)
 
 
 def is_flagged_at(survey: Survey, inputs: Inputs, g: Element, key: Key) -> bool | None:

@@ -168,4 +168,4 @@ class Potential:
     def _periodic_axes(self) -> list[int]:
         assert self.cell is not None
         rows = as_tensor(self.cell.value).any(-1).numpy()
-        return np.flatnonzero(rows & getattr(self.inputs.nesting, "pbc", True)).tolist()  # type: ignore[no-any-return]
+        return np.flatnonzero(rows & getattr(self.inputs.nesting, "pbc", True)).tolist()

@@ -49,7 +49,7 @@ class Change:
     def apply(self, contract: Contract) -> Contract:
         sides = {"inputs": contract.inputs, "outputs": contract.outputs}
         sides[self.leaf.side] = _replaced(sides[self.leaf.side], self.leaf.path, self.law)
-        return Contract(contract.group, **sides)
+        return Contract(contract.group, sides["inputs"], sides["outputs"])
 
 
 def promising_changes(survey: Survey, g: Element, output: str, error: float) -> Iterator[Change]:

@@ -47,7 +47,7 @@ def by_output(given: Tolerances, outputs: Outputs) -> dict[str, Tolerance]:
         return {}
     if isinstance(given, str) or not isinstance(given, Mapping | Sequence):
         return dict.fromkeys(outputs, _read(given))
-    found = {}
+    found: dict[str, Tolerance] = {}
     for key, value in given.items() if isinstance(given, Mapping) else enumerate(given):
         names = [
             name

@@ -1,5 +1,8 @@
 """Layers. Each takes plain tensors and states its `.contract`."""
 
+from equipact.nn import graph, image, typed
 from equipact.nn.graph import *
 from equipact.nn.image import *
 from equipact.nn.typed import *
+
+__all__ = [*graph.__all__, *image.__all__, *typed.__all__]
