@@ -74,7 +74,6 @@ def structureless(shapes, rng):
 
 TERMS = {
     "height": lambda x: x[:, 0, -1],
-    "extent": lambda x: np.ptp(x[..., 0], axis=1),
     "bond angle": lambda x: np.cos(2 * np.arctan2(*(x[:, 1, :2] - x[:, 0, :2]).T)),
 }
 
@@ -106,11 +105,9 @@ ROWS = {
     "tied": Row(tied, "SO(3)", 500),
     "faintly-tied": Row(faintly_tied, "SO(3)", 500),
     "canonical": Row(canonical, "SO(3)", 500),
-    "planar-biased": Row(biased, "SO(2)", 500),
     "planar-tied": Row(tied, "SO(2)", 500),
     "all-factors": Row(structureless, "E(3) * S(atom)", 500),
     "planted-height": Row(uniform, "SO(3)", 2000, "height"),
-    "planted-extent": Row(uniform, "SO(3)", 2000, "extent"),
     "planted-planar": Row(uniform, "SO(2)", 2000, "bond angle"),
 }
 

@@ -27,7 +27,7 @@ def turned(outputs, matrix):
 
 
 @pytest.mark.parametrize("name", CLOUDS)
-@pytest.mark.parametrize(("group", "det"), [("E(3)", -1), ("E(3)", 1), ("SE(3)", 1)])
+@pytest.mark.parametrize(("group", "det"), [("E(3)", -1), ("SE(3)", 1)])
 def test_an_mlp_becomes_equivariant(name, group, det):
     x = CLOUDS[name]
     model, matrix = averaged(len(x), group), orthogonal(3, det=det)

@@ -17,8 +17,8 @@ def check_data(
     data: Path,
     *,
     contract: str,
-    inputs: Keys = (),
-    targets: Keys = (),
+    input_key: Keys = (),
+    target_key: Keys = (),
     groups: str | None = None,
     relabel: str | None = None,
     level: float = 0.05,
@@ -39,9 +39,9 @@ def check_data(
         A structure file, an .npz or .safetensors with samples on axis 0, or a folder of images.
     contract
         For one sample: a TOML file, file.py:name, or a preset such as potential.
-    inputs
+    input_key
         The file's keys for the inputs, as KEY or NAME=KEY. By default the contract's own names.
-    targets
+    target_key
         The file's keys for the labels, likewise. Only these are checked.
     groups
         The key that names each sample's trajectory or molecule, if samples share those.
@@ -75,7 +75,7 @@ def check_data(
 
     for path in save:
         report_format(path)
-    names = Names(inputs, targets, groups)
+    names = Names(input_key, target_key, groups)
     stated = load_contract(
         contract, first_example(data, names) if "cloud" in contract.lower() else None
     )
@@ -104,7 +104,7 @@ def check_data(
                 factory,
                 check=check,
                 steps=steps,
-                on_fit=lambda name: status.update(f"Training the {name} model"),
+                progress=lambda name: status.update(f"Training the {name} model"),
                 **options,
             )
     print(to_json(report.to_dict()) if json else report)

@@ -121,10 +121,10 @@ def _atoms(calculator: Any, file: Path | None, steps: int, **options: Any) -> "R
             if key in structure.arrays:
                 frames[-1].arrays[key] = structure.label(key)
     console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task("Rolling out", total=steps)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("Rolling out", total=steps)
         return rollout_atoms(
-            calculator, frames, steps=steps, on_step=lambda: progress.advance(task), **options
+            calculator, frames, steps=steps, progress=lambda _: bar.advance(task), **options
         )
 
 

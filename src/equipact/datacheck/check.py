@@ -14,7 +14,13 @@ from equipact.datacheck.relabelling import Relabeller, is_calculator
 from equipact.datacheck.report import DataReport, Finding, Results
 from equipact.datacheck.samples import Samples, checked
 from equipact.datacheck.selection import independent_sample, read_groups
-from equipact.datacheck.subgroups import candidates, factor_name
+from equipact.datacheck.subgroups import (
+    candidates,
+    factor_name,
+    has_oblique_axis,
+    is_slight,
+    text_of,
+)
 from equipact.datacheck.uniform import Turns
 from equipact.errors import ContractError, InputError
 from equipact.groups import Group
@@ -71,7 +77,8 @@ def check_data(
             f"Too few samples: got {min(len(everything), max_samples or len(everything))}, and "
             f"the check needs at least {least}. Without relabel it needs hundreds to say much."
         )
-    rng = np.random.default_rng(seed)
+    # A stream of its own, since the data were often drawn from this very seed.
+    rng = np.random.default_rng(seed).spawn(1)[0]
     stored, notes = independent_sample(
         everything,
         read_groups(groups, len(everything)),
@@ -151,8 +158,11 @@ class _Tester:
         for group in candidates(samples.group, results):
             if smaller := _under(samples, group):
                 observation = tester.observe(smaller) if self.relabel is None else None
-                if tester.law(smaller, observation, explain=False).law == "consistent":
-                    return str(group)
+                is_estimate = has_oblique_axis(group)
+                found = tester.law(smaller, observation, explain=is_estimate)
+                # A sensitive test also finds the error of an estimated axis.
+                if found.law == "consistent" or (is_estimate and is_slight(found, results)):
+                    return text_of(group)
         return None
 
 
@@ -187,7 +197,7 @@ def _left_out(samples: Samples, results: Results) -> list[Finding]:
     ]
     turns = Turns.of(samples)
     if turns is not None and turns.partial:
-        reason = "moving the pixels off their grid would itself change the image"
+        reason = "they move pixels off their grid, or change the image's shape"
         findings.append(Finding("other angles", "undetermined", reason))
     elif turns is not None and not tested & {"rotation", "mirror"}:
         findings.append(Finding(str(samples.group.linear), "undetermined", "it moves no input"))

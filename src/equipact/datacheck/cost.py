@@ -40,7 +40,7 @@ def symmetry_cost(
     lr: float = 5e-3,
     max_samples: int = 5000,
     seed: int = 0,
-    on_fit: Callable[[str], Any] | None = None,
+    progress: Callable[[str], Any] | None = None,
 ) -> CostReport:
     """Train one model free, augmented, symmetrised and relaxed, and recommend what to do.
 
@@ -48,7 +48,7 @@ def symmetry_cost(
     `check`. If it found that only a subgroup holds, that is trained too. `model()` returns a new
     module that maps a batch of inputs to targets, or to scores for classes; by default it is a
     small one. Under each of the `seeds`, all variants share their split, first weights and batches.
-    `on_fit` is told the name of each variant before it is trained.
+    `progress` is told the name of each variant before it is trained.
 
     >>> x = np.random.default_rng(0).normal(size=(200, 2))
     >>> report = symmetry_cost(Contract("C(4)", "vector", "vector"), x, x * [2, 1], steps=30)
@@ -79,8 +79,8 @@ def symmetry_cost(
     for run in rng.integers(2**31, size=seeds).tolist():
         split = Split.draw(units, rng)
         for name in study.variants:
-            if on_fit is not None:
-                on_fit(name)
+            if progress is not None:
+                progress(name)
             trained = study.train(name, split, run)
             errors[name].append(study.fitting.error(trained, split.test))
             if name == "free":

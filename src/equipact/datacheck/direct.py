@@ -167,6 +167,8 @@ class DirectTest:
                 f"A change counts if it exceeds {self.tolerance:g} of the labels' spread, and "
                 f"{_MARGIN} times what rounding that sample's inputs does."
             )
+        if (count := len(self.relabel.samples)) < 300:
+            notes.append(f"With {count} samples, a violation in rarer inputs can be missed.")
         return tuple(notes)
 
 

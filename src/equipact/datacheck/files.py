@@ -77,9 +77,9 @@ def read_data(
     wants_atoms = isinstance(contract.inputs, dict) and "positions" in contract.inputs
     if not arrays or _holds_structures(arrays) or (wants_atoms and {"z", "pos"} <= arrays.keys()):
         return _structures(path, contract, names, as_atoms and wants_atoms)
-    inputs = _keys(contract.inputs, names.inputs, _USUAL_INPUTS, list(arrays), "--inputs", path)
+    inputs = _keys(contract.inputs, names.inputs, _USUAL_INPUTS, list(arrays), "--input-key", path)
     targets = _keys(
-        contract.outputs, names.targets, _USUAL_TARGETS, list(arrays), "--targets", path
+        contract.outputs, names.targets, _USUAL_TARGETS, list(arrays), "--target-key", path
     )
     groups = None if names.groups is None else arrays[_known(names.groups, list(arrays), path)]
     return DataFile(
@@ -113,9 +113,9 @@ def _structures(path: Path, contract: Contract, names: Names, as_atoms: bool) ->
         key for key in _STRUCTURE_FIELDS if key != "cell" or any(s.pbc.any() for s in structures)
     ]
     inputs = _keys(
-        contract.inputs, names.inputs, _USUAL_INPUTS, [*fields, *labels], "--inputs", path
+        contract.inputs, names.inputs, _USUAL_INPUTS, [*fields, *labels], "--input-key", path
     )
-    targets = _keys(contract.outputs, names.targets, _USUAL_TARGETS, labels, "--targets", path)
+    targets = _keys(contract.outputs, names.targets, _USUAL_TARGETS, labels, "--target-key", path)
 
     def columns(laws: Laws, keys: Mapping[Any, str]) -> Any:
         return _nested(laws, {n: [_value(s, key) for s in structures] for n, key in keys.items()})
@@ -164,13 +164,13 @@ def _keys(
             raise InputError(f"{flag} {item} fits nothing in the contract, which has {names}.")
         found[name or free[0]] = _known(key, stored, path)
     # Named targets are the only ones, so that one label of many can be checked.
-    if flag == "--inputs" or not given:
+    if flag == "--input-key" or not given:
         found = {name: name for name in names if name in stored} | found
     if not found and len(names) == 1:
         found = dict(zip(names, (key for key in usual if key in stored), strict=False))
     if not found or (isinstance(laws, tuple) and len(found) < len(names)):
         raise InputError(
-            f"Say with {flag} which keys of {path} the contract's {flag[2:]} are. "
+            f"Say with {flag} which keys of {path} the contract means. "
             f"It has: {', '.join(stored) or '(none)'}."
         )
     return found

@@ -12,11 +12,12 @@ from equipact.datacheck.packing import Packed
 from equipact.datacheck.poses import find_poses
 from equipact.datacheck.randomisation import holm
 from equipact.datacheck.report import Finding, Overlap, Posing, Results, Witness
-from equipact.datacheck.samples import Samples
+from equipact.datacheck.samples import Column, Samples
 from equipact.datacheck.shapes import Shapes
 from equipact.datacheck.term import PoseTerm
 from equipact.datacheck.uniform import Turns
-from equipact.groups import Orthogonal
+from equipact.groups import Group, Orthogonal
+from equipact.laws.structure import Index
 
 WORST = 5
 _NO_VARIATION = 0.01
@@ -134,7 +135,9 @@ class Observation:
         for name, offsets in (("translation", packed.centre), ("scale", packed.log_size)):
             if offsets is not None and offsets.std(0).max() > _LEAST_OFFSET:
                 factors.append(Offset(name, packed, offsets, self.frames))
-        if packed.axis in packed.group.permuted_axes and packed.mask.shape[1] > 1:
+        # Edges are not in the features, so an order that only they reveal would go unseen.
+        has_edges = any(_links_nodes(column, packed.group) for column in self.samples.inputs)
+        if packed.axis in packed.group.permuted_axes and packed.mask.shape[1] > 1 and not has_edges:
             factors.append(Order(packed))
         return factors
 
@@ -161,3 +164,8 @@ class Observation:
                 "smooth effects of the pose on the mean label, and can miss rare or rough ones."
             )
         return tuple(notes)
+
+
+def _links_nodes(column: Column, group: Group) -> bool:
+    permuted = [name for name in column.law.axes if name in group.permuted_axes]
+    return isinstance(column.law.bare, Index) or len(permuted) > 1

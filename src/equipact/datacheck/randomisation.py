@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from scipy import optimize, stats
+from scipy import special, stats
 from torch import Tensor
 
 _LEAST_DRAWS = 999
@@ -60,9 +60,7 @@ def randomisation_test(
 def needed_noncentrality(freedoms: Sequence[int], level: float, power: float = 0.8) -> float:
     """Return N·effect²/noise² at which the widest family finds an effect with this power."""
     threshold = stats.chi2.isf(level / (2 * len(freedoms)), max(freedoms))
-    return float(
-        optimize.brentq(lambda nc: stats.ncx2.sf(threshold, max(freedoms), nc) - power, 1e-6, 1e5)
-    )
+    return float(special.chndtrinc(threshold, max(freedoms), 1 - power))
 
 
 def holm(p_values: dict[str, float]) -> dict[str, float]:

@@ -18,7 +18,7 @@ from equipact.groups.element import Array
 from equipact.laws import fixed
 from equipact.laws.cartesian import Point, scalar
 
-_MOST_ELEMENTS = 128  # In one pass. The samples of a chunk share an element.
+_MOST_ELEMENTS = 48  # In one pass. The samples of a chunk share an element.
 _SINGLE = float(np.finfo(np.float32).eps)
 _PROPERTIES = ("energy", "forces", "stress")
 

@@ -16,7 +16,7 @@ from equipact.errors import ContractError, InputError, suggest
 from equipact.groups import Element, Group
 from equipact.groups.element import Array
 from equipact.laws import Law, fixed, ignore
-from equipact.laws.structure import Batch, Custom
+from equipact.laws.structure import Batch, Custom, Index
 from equipact.symmetrize.motions import with_sample_axis
 
 
@@ -98,6 +98,11 @@ class Samples:
         if not labels:
             raise InputError("targets holds no array that the contract has a law for.")
         for column in (*found, *labels):
+            if column.side == "outputs" and isinstance(column.law.bare, Index):
+                raise ContractError(
+                    f"{column.name}: labels that are indices cannot be compared here. "
+                    "Give them as flags on the nodes, or on pairs of nodes."
+                )
             if len(column.values) != count:
                 raise InputError(
                     f"{column.name} has {len(column.values):,} samples, but {leading.name} has "

@@ -12,6 +12,8 @@ from equipact.datacheck.regression import Reduction, Ridge, normal, squares, sta
 
 _MOST_PAIRED_NODES = 128
 _PAIRS_AT_ONCE = 200_000
+_CLEAR = 3  # Standard errors.
+_DITHER = 1e-3
 _RADII = (0.3, 0.5, 0.8, 1.2, 1.8, 2.7)
 
 
@@ -45,15 +47,28 @@ class Shapes:
             centred = (label - label[real].mean(0)) * real[..., None]
             predicted = torch.zeros_like(label)
             if label.shape[1] > 1:
-                predicted[real] = Ridge.fit(nodes[real], label[real]).held_out
+                predicted[real] = _predicted(nodes[real], centred[real])
             if label.shape[1] == 1 or not (packed.is_ragged or packed.group.permuted_axes):
                 rest = (centred - predicted).flatten(1)
-                predicted += Ridge.fit(whole, rest).held_out.view_as(label)
+                predicted += _predicted(whole, rest).view_as(label)
             predictions.append(predicted)
-            residuals.append(centred - predicted)
+            # Where the shape explains all, only rounding is left, and that does depend on the pose.
+            dither = _DITHER * torch.from_numpy(rng.normal(size=label.shape)).float()
+            residuals.append(centred - predicted + dither * (real[..., None] & bool(label.any())))
         unit = standardised(whole).clamp(-5, 5)
         summary = standardised(Reduction.fit(unit, 16, always=True)(unit)).flip(1)
         return cls(rows, summary, whole @ normal(rng, whole.shape[1], 4), predictions, residuals)
+
+
+def _predicted(features: Tensor, targets: Tensor) -> Tensor:
+    """Return held-out predictions, or zero if they are no better than chance.
+
+    Chance predictions are only other samples' labels. Where those depend on the pose, they would
+    look like a tie between pose and shape, and hide a plain violation.
+    """
+    held_out = Ridge.fit(features, targets).held_out
+    gains = (held_out * targets).sum(1)
+    return held_out * (gains.sum() > _CLEAR * gains.norm())
 
 
 def _node_features(packed: Packed, rows: Tensor, plain: Tensor, rng: np.random.Generator) -> Tensor:

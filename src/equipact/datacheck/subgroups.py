@@ -1,5 +1,6 @@
 """Smaller groups to try, once a law is violated."""
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from equipact.datacheck.report import Results
 from equipact.groups import SO, Group, O, Orthogonal, Polygon, product
 
-_NEAR_AXIS = np.cos(np.radians(3))
+_SLIGHT = 0.05
+_NEAR_AXIS = np.cos(np.radians(15))
 
 
 def factor_name(factor: Group) -> str:
@@ -30,6 +32,24 @@ def candidates(group: Group, results: Results) -> Iterator[Group]:
         yield product(kept)
 
 
+def has_oblique_axis(group: Group) -> bool:
+    axis = getattr(group.linear, "axis", None)
+    return axis is not None and max(axis) < 1
+
+
+def is_slight(remaining: Results, whole: Results) -> bool:
+    """Whether a subgroup is violated by no more than an error of a few degrees in its axis does."""
+    left, original = (
+        max((f.effect or 0.0 for f in results.findings if f.law == "violated"), default=np.inf)
+        for results in (remaining, whole)
+    )
+    return left < _SLIGHT * original
+
+
+def text_of(group: Group) -> str:
+    return re.sub(r"\d\.\d{6,}(e-\d+)?", lambda number: f"{float(number[0]):.5f}", str(group))
+
+
 def _smaller(
     linear: Group | None, turns_hold: bool, axis: tuple[float, ...] | None
 ) -> Iterator[Group]:
@@ -37,8 +57,7 @@ def _smaller(
         yield Orthogonal(linear.n, False, linear.axis)
     elif isinstance(linear, Orthogonal) and axis is not None:
         named = "xyz"[int(np.argmax(axis))]
-        rounded = [round(entry, 6) for entry in axis]
-        for direction in (named, rounded) if max(axis) > _NEAR_AXIS else (rounded,):
+        for direction in (named, axis) if max(axis) > _NEAR_AXIS else (axis,):
             yield from [O(2, direction)] * linear.mirrors
             yield SO(2, direction)
     elif isinstance(linear, Polygon) or (isinstance(linear, Orthogonal) and linear.n == 2):

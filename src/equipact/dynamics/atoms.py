@@ -53,7 +53,7 @@ def rollout_atoms(
     integrator: str = "velocity-verlet",
     reference: Any = None,
     seed: int = 0,
-    on_step: Callable[[], Any] | None = None,
+    progress: Callable[[int], Any] | None = None,
 ) -> RolloutReport:
     """Integrate m a = F(x) with an ASE calculator, and judge it on four separate claims.
 
@@ -111,7 +111,7 @@ def rollout_atoms(
     return summarise(
         equivariance=_equivariance(calculator, start, rng, seed),
         trajectory=trajectory.run(
-            system, start.positions[None], _velocities(start, temperature, rng), steps, on_step
+            system, start.positions[None], _velocities(start, temperature, rng), steps, progress
         ),
         criteria=tuple(failures),
         units=_UNITS,

@@ -58,13 +58,13 @@ def rollout(
     energy: Callable[[Any, Any], Any] | None = None,
     masses: ArrayLike | None = None,
     seed: int = 0,
-    on_step: Callable[[], Any] | None = None,
+    progress: Callable[[int], Any] | None = None,
 ) -> RolloutReport:
     """Apply `step(x, v) -> (x, v)` again and again, and judge it on four separate claims.
 
     `x` and `v` are (particles, dim) or (systems, particles, dim), and the user's functions get
     the same shape, type and dtype. `reference` is the true step, `energy(x, v)` gives each system's
-    total energy, and one step covers the time `dt`. `on_step` is called after each step.
+    total energy, and one step covers the time `dt`. `progress` gets each step's number.
 
     >>> spring = ForceStep(lambda x: x.mean(0) - x, dt=0.1)
     >>> report = rollout(spring, np.eye(3), np.eye(3)[::-1], steps=50)
@@ -96,7 +96,7 @@ def rollout(
         "Accuracy was not measured: pass the true step as reference=.": reference is None,
     }
     return summarise(
-        trajectory.run(system, *start, steps, on_step),
+        trajectory.run(system, *start, steps, progress),
         criteria=tuple(failures),
         units={},
         dt=1.0 if dt is None else dt,

@@ -56,7 +56,7 @@ def angular_momentum(masses: Array) -> Observable:
 
 
 def run(
-    system: System, x: Array, v: Array, steps: int, on_step: Callable[[], Any] | None = None
+    system: System, x: Array, v: Array, steps: int, progress: Callable[[int], Any] | None = None
 ) -> Trajectory:
     """Advance every system until it fails, or `steps` are done."""
     stride = -(-steps // _MOST_RECORDS)
@@ -88,8 +88,8 @@ def run(
                 changes[name].append(np.where(alive, size, np.nan))
             distance = np.sqrt(np.square(x - truth[0]).sum(-1).mean(-1))
             errors.append(np.where(alive, distance, np.nan))
-        if on_step is not None:
-            on_step()
+        if progress is not None:
+            progress(number)
     return Trajectory(
         steps=np.array(recorded),
         changes={name: np.array(rows) for name, rows in changes.items()},

@@ -1,0 +1,54 @@
+import json
+
+import numpy as np
+import pytest
+from ase.calculators.emt import EMT
+from ase.cluster import Icosahedron
+from ase.io import write
+
+from equipact.cli import run
+from equipact.train import train
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        capsys.readouterr()
+        status = run(["rollout", *arguments, "--json"])
+        out, error = capsys.readouterr()
+        return error if status else json.loads(out)
+
+    return call
+
+
+def test_a_calculator_on_a_structure_file(command, tmp_path):
+    cluster = Icosahedron("Cu", 2)
+    cluster.arrays["forces"] = EMT().get_forces(cluster) + 0.125
+    write("cluster.xyz", cluster)
+    emt = "ase.calculators.emt:EMT"
+    report = command(emt, "--input", "cluster.xyz", "--steps", "4", "--save", "nve.html")
+    assert report["one_step"]["force MAE (eV/Å)"] == pytest.approx(0.125, abs=1e-6)
+    assert report["times"][-1] == pytest.approx(0.002)
+    assert "data:image/png" in (tmp_path / "nve.html").read_text(encoding="utf-8")
+    assert "Give --input" in command(emt)
+
+
+def test_a_step_function(command, tmp_path):
+    (tmp_path / "drag.py").write_text("def build():\n    return lambda x, v: (x + v, v / 2)\n")
+    np.savez("start.npz", x=np.eye(3), v=np.eye(3)[[0, 0, 0]], masses=[1, 2, 5])
+    report = command("drag.py:build", "--input", "start.npz", "--steps", "2")
+    assert report["drift"]["momentum"]["final"] == pytest.approx(8 * 0.75)
+    assert "are for potentials" in command("drag.py:build", "--integrator", "euler")
+
+
+def test_a_trained_run_is_compared_with_its_simulator(command):
+    small = {"samples": 4, "horizon": 20, "features": 8, "layers": 1, "steps": 1}
+    train("nbody", "run", audit=False, progress=False, **small)
+    report = command("run", "--steps", "3")
+    assert (report["systems"], report["dt"]) == (100, 0.02)
+    assert max(report["equivariance"].values()) < 1e-3
+    assert report["one_step"]["position MSE"] > 0
+    assert set(report["drift"]) == {"energy", "momentum", "angular momentum"}
+    assert "is not a run folder" in command("nowhere")

@@ -1,0 +1,109 @@
+import numpy as np
+import pytest
+import torch
+from ase.build import bulk, molecule
+from ase.calculators.emt import EMT
+
+import equipact as eq
+from benchmarks.data_check_nbody import CONTRACT
+from equipact.dynamics import NBody
+
+RNG = np.random.default_rng(2)
+ANGLES = RNG.uniform(0, 2 * np.pi, 300)
+CIRCLE = np.c_[np.cos(ANGLES), np.sin(ANGLES)]
+
+
+@pytest.mark.parametrize(
+    ("group", "error", "subgroup"), [("C(4)", 1e-9, "C(2)"), ("O(2)", 0.1, "D(2)")]
+)
+def test_the_floor_of_a_stretch_is_an_eighth_for_each_component(group, error, subgroup):
+    def stretch(vectors):
+        return vectors * [2, 1]
+
+    report = eq.check_data(eq.Contract(group, "vector", "vector"), CIRCLE, stretch(CIRCLE), stretch)
+    assert (report.law, report.affected, report.subgroup) == ("violated", 1, subgroup)
+    assert report.floors["targets"].value == pytest.approx(1 / 8, rel=error)
+
+
+def test_the_share_affected_and_the_floor_of_classes():
+    vectors = CIRCLE * np.where(np.arange(300) < 60, 2, 1)[:, None]
+
+    def classify(vectors):
+        return (vectors[:, 0] > 0) & (np.linalg.norm(vectors, axis=1) > 1.5)
+
+    report = eq.check_data(
+        eq.Contract("C(2)", "vector", "scalar"), vectors, classify(vectors), classify
+    )
+    assert report.affected == 0.2
+    assert (report.floors["targets"].value, report.floors["targets"].measure) == (0.1, "error rate")
+    assert all(witness.sample < 60 for witness in report.worst)
+
+
+@pytest.mark.parametrize(
+    ("options", "law", "subgroup"),
+    [({}, "consistent", None), ({"clip": 2.0}, "violated", "T(3) * S(atom)"),
+     ({"field": (0, 0.6, 0.8)}, "violated",
+      "O(2, axis=[0.00000, 0.60000, 0.80000]) * T(3) * S(atom)")],
+)  # fmt: skip
+def test_simulators(options, law, subgroup):
+    simulator = NBody(dt=0.02, **options)
+    data = simulator.sample(18, warmup=0, horizon=20)
+    inputs = {name: torch.tensor(data[name]).float() for name in ("x", "v", "charge")}
+
+    def relabel(batch):
+        assert batch["x"].dtype == torch.float32
+        return simulator.advance(*(value.numpy() for value in batch.values()), 20)[0]
+
+    report = eq.check_data(CONTRACT, inputs, data["y"], relabel)
+    assert report.law == law
+    assert "does not reproduce" not in str(report)
+    assert (report.subgroup and report.subgroup.replace("-0.0", "0.0")) == subgroup
+
+
+def test_chaos_rounding_and_noise_are_no_violation():
+    contract, lengths = eq.Contract("SO(2)", "vector", "scalar"), 1 + RNG.random((300, 1))
+    vectors = (CIRCLE * lengths).astype(np.float32)
+    labellers = [
+        lambda v: np.sin(3e3 * np.linalg.norm(v, axis=1)),
+        lambda v: (np.float32(-4209) + np.linalg.norm(v, axis=1)).astype(float),
+        lambda v: np.linalg.norm(v, axis=1) + 0.1 * RNG.normal(size=len(v)),
+    ]
+    for relabel in labellers:
+        assert eq.check_data(contract, vectors, relabel(vectors), relabel).law == "consistent"
+
+    def tilted(v):
+        return labellers[2](v) + 0.2 * v[:, 0]
+
+    report = eq.check_data(contract, vectors, tilted(vectors), tilted, explain=False)
+    assert report.law == "violated"
+    assert report.floors["targets"].value == pytest.approx(0.02 * (lengths**2).mean(), rel=0.15)
+
+
+def test_an_ase_calculator_on_molecules_and_crystals():
+    class InAField(EMT):
+        def calculate(self, atoms, properties, changes):
+            super().calculate(atoms, properties, changes)
+            self.results["energy"] += 0.1 * np.ptp(atoms.positions[:, 2])
+
+    frames = [molecule("H2O", vacuum=3), bulk("Cu").repeat((2, 1, 1))]
+    for atoms in frames:
+        atoms.rattle(0.05)
+    labels = [
+        {"energy": EMT().get_potential_energy(a), "forces": EMT().get_forces(a)} for a in frames
+    ]
+    assert eq.check_data(eq.presets.potential(), frames, labels, EMT()).law == "consistent"
+    report = eq.check_data(eq.presets.potential(), frames, labels, InAField(), explain=False)
+    assert [f.factor for f in report.findings if f.law == "violated"] == ["rotation", "mirror"]
+
+
+def test_a_labeller_that_does_not_fit_is_named():
+    contract, labels = eq.Contract("SO(2)", "vector", "scalar"), CIRCLE[:10, 0]
+    with pytest.raises(eq.InputError, match="must return targets for each"):
+        eq.check_data(contract, CIRCLE[:10], labels, lambda v: labels[:3])
+    with pytest.raises(eq.InputError, match="relabel returned: targets holds NaN"):
+        eq.check_data(contract, CIRCLE[:10], labels, lambda v: v[:, 0] * np.nan)
+    with pytest.raises(eq.ModelError, match="relabel raised IndexError"):
+        eq.check_data(contract, CIRCLE[:10], labels, lambda v: v[:, 5])
+    constant = eq.check_data(contract, CIRCLE[:10], labels, lambda v: np.ones(len(v)))
+    assert constant.law == "undetermined"
+    assert "does not reproduce the stored labels" in str(constant)
