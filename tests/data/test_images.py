@@ -116,6 +116,28 @@ def test_split_folders_share_their_classes(tmp_path):
         read_images(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("folders", "splits", "classes"),
+    [
+        (["test_set/a", "training_set/b"], ["test", "train"], ("a", "b")),
+        (["train station", "train_interior"], ["train"] * 2, ("train station", "train_interior")),
+        (["cat/test", "dog/train"], ["train"] * 2, ("cat", "dog")),
+    ],
+)
+def test_splits_are_told_from_classes(tmp_path, folders, splits, classes):
+    for folder in folders:
+        save(tmp_path / folder / "a.png")
+    images = read_images(tmp_path)
+    assert (list(images.splits), images.classes) == (splits, classes)
+
+
+def test_a_split_is_never_taken_for_a_class(tmp_path):
+    for folder in ("train/cat", "train/dog", "samples"):
+        save(tmp_path / folder / "a.png")
+    with pytest.raises(InputError, match="the split 'train', and beside it 'samples'"):
+        read_images(tmp_path)
+
+
 def test_a_folder_is_streamed_within_a_memory_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(image_folder, "CACHE_BYTES", expected(COLOUR).nbytes)
     paths = [save(tmp_path / f"{n}.png") for n in range(2)]

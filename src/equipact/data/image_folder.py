@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def read_folder(path: Path) -> ImageSet:
         raise InputError(skipped[0] + " No other image there can be read." * (len(skipped) > 1))
     for message in skipped:
         _log.warning("Skipped: %s", message)
-    names = [file.relative_to(root) for file in files]
+    names = [Path(os.fsencode(file.relative_to(root)).decode(errors="replace")) for file in files]
     splits, classes = _layout(root, [name.parts[:-1] for name in names])
     return ImageSet(
         _Files([file.absolute() for file in files]),
@@ -85,18 +86,31 @@ def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
 
 def _layout(root: Path, folders: list[tuple[str, ...]]) -> tuple[list[str], list[str | None]]:
     """Return each image's split and class, from the folders that it lies in."""
-    tops = {parts[0] for parts in folders if parts}
-    others = sorted(top for top in tops if top.casefold() not in SPLIT_NAMES)
-    # One such name among others is a class: bus, car, train.
-    if others and len(tops) - len(others) > 1:
-        raise InputError(
-            f"{root} has folders for splits, and beside them {others[0]!r}, which also holds "
-            "images. Move it into a split, or out of the folder."
-        )
-    if others:
+    split_of = _split_folders(root, set(folders) - {()})
+    if not split_of:
         return ["train"] * len(folders), [parts[0] if parts else None for parts in folders]
-    splits = [SPLIT_NAMES[parts[0].casefold()] if parts else "train" for parts in folders]
-    return splits, [
-        parts[1] if len(parts) > 1 and not parts[0].casefold().startswith("unlabel") else None
+    return [split_of[parts[0]] if parts else "train" for parts in folders], [
+        parts[1] if len(parts) > 1 and "unlabel" not in parts[0].casefold() else None
         for parts in folders
     ]
+
+
+def _split_folders(root: Path, folders: set[tuple[str, ...]]) -> dict[str, str]:
+    """Return the split of each top folder, or nothing if those folders are classes."""
+    tops = {parts[0] for parts in folders}
+    split_of = {  # Such as training_set, or test2017.
+        top: SPLIT_NAMES[word]
+        for top in tops
+        for word in re.findall(r"[^\W\d_]+", top.casefold())
+        if word in SPLIT_NAMES
+    }
+    exact = {top for top in tops if top.casefold() in SPLIT_NAMES}
+    if exact == tops or (split_of.keys() == tops and len(set(split_of.values())) > 1):
+        return split_of
+    # One such name is a class (bus, car, train), unless it has classes of its own.
+    if len({parts[:2] for parts in folders if parts[0] in exact}) > 1:
+        raise InputError(
+            f"{root} has the split {min(exact)!r}, and beside it {min(tops - exact)!r}, which also "
+            "holds images. Move that into a split, or out of the folder."
+        )
+    return {}

@@ -66,6 +66,8 @@ class NormPool2d(FieldLayer):
 
 
 class _WindowPool(FieldLayer):
+    _linear = True
+
     def __init__(
         self,
         group: Group | str,
@@ -79,6 +81,8 @@ class _WindowPool(FieldLayer):
         _choice("padding", padding, ("same", "valid"))
         step = kernel_size if stride is None else stride
         self.windows = Windows.parse(kernel_size, step, padding)
+        if not self._linear:
+            _require_permutations(self, "AvgPool2d or BlurPool2d")
 
     def _arguments(self, x: Tensor) -> tuple[tuple[int, int], int, tuple[int, int]]:
         self.check(x)
@@ -99,17 +103,7 @@ class MaxPool2d(_WindowPool):
     torch.Size([1, 8, 14, 15])
     """
 
-    def __init__(
-        self,
-        group: Group | str,
-        law: Rep | str,
-        kernel_size: int = 2,
-        *,
-        stride: int | None = None,
-        padding: Literal["same", "valid"] = "same",
-    ) -> None:
-        super().__init__(group, law, kernel_size, stride=stride, padding=padding)
-        _require_permutations(self, "AvgPool2d or BlurPool2d")
+    _linear = False
 
     def forward(self, x: Tensor) -> Tensor:
         return F.max_pool2d(x, *self._arguments(x))
