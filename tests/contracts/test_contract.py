@@ -100,3 +100,14 @@ def test_a_pyg_graph_keeps_its_edges_without_a_law_for_them():
     moved = CONTRACT.act_on_inputs(HALF_TURN, data)
     turned = data.pos[data.edge_index] * torch.tensor([-1, -1, 1])
     torch.testing.assert_close(moved.pos[moved.edge_index], turned)
+
+
+def test_a_heterogeneous_graph_moves_one_kind_of_node():
+    from torch_geometric.data import HeteroData
+
+    data = HeteroData(label=torch.tensor([7]))
+    data["atom"].x, data["bond"].x = torch.randn(3, 2), torch.randn(3, 2)
+    laws = {"atom": {"x": "scalar[atom]"}, "bond": {"x": "scalar[bond]"}}
+    moved = eq.Contract("S(atom)", laws, "scalar").act_on_inputs(HALF_TURN, data)
+    assert torch.equal(moved["atom"].x, data["atom"].x[[2, 0, 1]])
+    assert torch.equal(moved["bond"].x, data["bond"].x)

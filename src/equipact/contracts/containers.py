@@ -72,7 +72,7 @@ def rebuild(value: Any, parts: dict[Any, Any]) -> Any:
     twin = copy.copy(value)
     for key, part in parts.items():
         if is_from(value, "torch_geometric", "HeteroData") and isinstance(part, dict):
-            (twin if key == "_global_store" else twin[key]).update(part)
+            (twin._global_store if key == "_global_store" else twin[key]).update(part)
         elif isinstance(value, Mapping) or is_graph(value):
             twin[key] = part
         else:

@@ -182,7 +182,7 @@ def read_toml(file: Path) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         raise ContractError(
             f"{file} is not valid TOML in UTF-8: {error}.\n"
-            'Groups and laws go in straight quotes, as in group = "E(3)".'
+            'Use plain spaces and straight quotes, as in group = "E(3)".'
         ) from None
 
 
