@@ -10,7 +10,7 @@ import json
 import statistics
 from pathlib import Path
 
-from equipact.models import GRAPH_NETWORKS
+from equipact.models.graph.networks import GRAPH_NETWORKS
 from equipact.train import train
 
 

@@ -52,8 +52,8 @@ def stack(layers, call, h, edge_index):
     return run
 
 
-def egnn_sides(pos, edge_index, peer=False):
-    layers = [EGNNLayer(WIDTH, gate=True, update_coordinates=False) for _ in range(DEPTH)]
+def egnn_sides(pos, edge_index, peer=False, depth=DEPTH):
+    layers = [EGNNLayer(WIDTH, gate=True, update_coordinates=False) for _ in range(depth)]
     h = torch.randn(len(pos), WIDTH, requires_grad=True)
     sides = {
         "Equipact": stack(layers, EGNNLayer.__call__, h, edge_index),
@@ -133,8 +133,9 @@ def compare(title, sides, pos, steps, rows, rounds):
 
 
 def scaling(rounds):
+    print("EGNN, one layer\n")
     graphs = {atoms: liquid(atoms) for atoms in (3_000, 30_000)}
-    sides = {atoms: egnn_sides(*graph)["Equipact"] for atoms, graph in graphs.items()}
+    sides = {atoms: egnn_sides(*graph, depth=1)["Equipact"] for atoms, graph in graphs.items()}
     table = []
     for step in (infer, train):
         runs = {atoms: partial(step, sides[atoms], pos) for atoms, (pos, _) in graphs.items()}
@@ -174,6 +175,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
     torch.manual_seed(0)
+    torch.set_flush_denormal(True)  # Subnormal numbers would slow the peers, and flatter us.
     z, small, batch = molecules(arguments.qm9)
     for case in arguments.cases:
         if case == "scaling":

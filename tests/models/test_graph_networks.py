@@ -1,5 +1,7 @@
 """What the networks can and cannot see, their derivatives, and awkward graphs."""
 
+import inspect
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,7 @@ import equipact as eq
 from equipact import models, nn
 from tests.suite import flat, perturb
 
-NAMES = list(models.GRAPH_NETWORKS)
+NAMES = ["egnn", "schnet", "tfn", "radial_field", "gnn"]
 EQUIVARIANT_ENERGIES = ["egnn", "schnet", "tfn"]
 Z = torch.tensor([1, 2, 3, 4, 0])
 TURN = torch.tensor(Rotation.random(random_state=1).as_matrix())
@@ -46,6 +48,11 @@ def test_every_head_follows_a_mirrored_motion_applied_by_hand(name):
     }
     torch.testing.assert_close(moved, expected, rtol=1e-9, atol=1e-10)
     assert all(value.abs().max() > 1e-4 for value in out.values())
+
+
+def test_help_shows_the_options():
+    parameters = inspect.signature(models.TensorFieldNetwork).parameters
+    assert (parameters["features"].default, parameters["max_order"].default) == (64, 2)
 
 
 def test_the_plain_gnn_breaks_rotation():

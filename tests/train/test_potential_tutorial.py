@@ -1,12 +1,10 @@
 import re
-import shlex
 from pathlib import Path
 
 import pytest
 
-from equipact.cli import run
+from tests.tutorial import follow
 
-TUTORIAL = Path(__file__).parents[2] / "docs/tutorials/potential.md"
 SMALLER = {
     "range(300)": "range(20)",
     "emt:EMT": "emt:EMT --max-samples 2",
@@ -20,15 +18,7 @@ SMALLER = {
 @pytest.mark.usefixtures("no_curve")
 def test_the_tutorial_runs(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    text = TUTORIAL.read_text(encoding="utf-8")
-    for full, small in SMALLER.items():
-        assert full in text
-        text = text.replace(full, small)
-    for language, code in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
-        if language == "python":
-            exec(code, {})
-        else:
-            assert run(shlex.split(code)[1:]) == 0
+    follow("potential", SMALLER)
     drift = re.search(r"energy drift (\S+) meV/atom", capsys.readouterr().out)
     assert abs(float(drift[1])) < 0.5
     card = Path("card.md").read_text(encoding="utf-8")

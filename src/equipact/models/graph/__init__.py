@@ -5,7 +5,6 @@ from equipact.models.graph.network import GraphNetwork
 from equipact.models.graph.networks import (
     EGNN,
     GNN,
-    GRAPH_NETWORKS,
     RadialField,
     SchNet,
     TensorFieldNetwork,
@@ -16,7 +15,6 @@ from equipact.models.graph.potential import Potential
 __all__ = [
     "EGNN",
     "GNN",
-    "GRAPH_NETWORKS",
     "Dense",
     "GraphNetwork",
     "Potential",

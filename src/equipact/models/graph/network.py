@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import Any, ClassVar, Generic, TypeVar
 
 import torch
@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from equipact.contracts import Contract
 from equipact.errors import InputError, suggest
 from equipact.models.graph.heads import DirectionalHead, Nodes, Output, PlainHead
-from equipact.models.graph.pooling import POOLS, Pool
+from equipact.models.graph.options import Options
+from equipact.models.graph.pooling import Pool
 from equipact.nn.graph import checks, neighbours
 from equipact.nn.graph.edges import Edges, check_edge_index
 from equipact.nn.graph.egnn import check_velocities, speed
@@ -19,42 +20,20 @@ from equipact.nn.graph.egnn import check_velocities, speed
 ELEMENTS = 119  # atomic numbers 0 to 118
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    """The keyword arguments that every network takes. docs/graph-networks.md describes them."""
-
-    outputs: Mapping[str, Any] | None = None
-    features: int = 64
-    layers: int = 4
-    dim: int = 3
-    species: int | None = None
-    node_features: int = 0
-    edge_features: int = 0
-    velocities: bool = False
-    cutoff: float | None = None
-    neighbours: int | None = None
-    radial: int | None = None
-    degree: float = 1.0
-    pool: str = "sum"
-
-    def __post_init__(self) -> None:
-        sizes = ("features", "layers", "dim", "cutoff", "neighbours", "radial", "degree")
-        checks.check_positive(**{name: getattr(self, name) for name in sizes})
-        widths = ("species", "node_features", "edge_features")
-        checks.check_positive(**{name: getattr(self, name) or None for name in widths})
-        if self.pool not in POOLS:
-            raise InputError(f"There is no pool {self.pool!r}. {suggest(self.pool, POOLS)}")
-        if self.outputs is not None and not (isinstance(self.outputs, Mapping) and self.outputs):
-            raise InputError(
-                f"outputs maps names to laws, as in {{'energy': 'scalar'}}; got {self.outputs!r}."
-            )
-
-
 Settings = TypeVar("Settings", bound=Options)
 
 
 class GraphNetwork(nn.Module, Generic[Settings]):
-    """Embedding, layers and heads. A subclass builds the layers and runs them."""
+    """What the five networks share: an embedding, layers and typed heads, called as
+
+        model(pos, *, z, h, vel, batch, edge_index, edge_attr, cell, pbc, shifts, graphs)
+
+    `outputs` maps the names in the resulting dict to laws. `species` is how many values z takes,
+    and `node_features` and `edge_features` are the widths of h and `edge_attr`. Without
+    `edge_index`, nodes are joined within `cutoff`, to their nearest `neighbours`, or else all to
+    all. Distances are read as `radial` Gaussians, summed messages are divided by `degree`, and
+    `pool` ("sum", "mean", "attention" or "mlp") turns nodes into one value for each graph.
+    """
 
     options_type: ClassVar[type[Options]] = Options
     default_outputs: ClassVar[Mapping[str, str]] = {"y": "scalar"}

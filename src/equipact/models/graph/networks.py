@@ -1,7 +1,6 @@
 """The five graph networks."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, ClassVar
 
@@ -11,23 +10,26 @@ from torch import Tensor, nn
 from equipact.errors import ContractError, InputError, suggest
 from equipact.laws.coupling import couples
 from equipact.models.graph.heads import Nodes
-from equipact.models.graph.network import GraphNetwork, Options
+from equipact.models.graph.network import GraphNetwork
+from equipact.models.graph.options import (
+    EGNNOptions,
+    GNNOptions,
+    Options,
+    TensorFieldOptions,
+    shows_options,
+)
 from equipact.nn.graph import EGNNLayer, GNNLayer, RadialFieldLayer, SchNetLayer, TensorFieldLayer
 from equipact.nn.graph.edges import Edges
 from equipact.nn.graph.egnn import speed
 
 
-@dataclass(frozen=True, kw_only=True)
-class EGNNOptions(Options):
-    gate: bool = False
-    update_coordinates: bool | None = None
-
-
+@shows_options
 class EGNN(GraphNetwork[EGNNOptions]):
     """The E(n)-equivariant graph network: `EGNNLayer`s between an embedding and typed heads.
 
     pos is (N, dim) and z is (N,). Per-graph outputs have one row for each graph of `batch`.
-    Coordinates are updated by default if there is a point output.
+    Coordinates are updated by default if there is a point output or `velocities`, and `gate` scales
+    each message by a learned sigmoid. `GraphNetwork` describes the other options.
 
     >>> model = EGNN(outputs={"energy": "scalar", "dipole": "vector"}, features=16, cutoff=5.0)
     >>> out = model(torch.randn(3, 3), z=torch.tensor([8, 1, 1]))
@@ -71,6 +73,7 @@ class EGNN(GraphNetwork[EGNNOptions]):
         return Nodes(scalars, _stacked(x - start if self.moves else None, vel, *step), x)
 
 
+@shows_options
 class SchNet(GraphNetwork[Options]):
     """SchNet: `SchNetLayer`s between an embedding and typed heads. Arguments are as for `EGNN`.
 
@@ -95,12 +98,7 @@ class SchNet(GraphNetwork[Options]):
         return Nodes(scalars, _stacked(vel))
 
 
-@dataclass(frozen=True, kw_only=True)
-class TensorFieldOptions(Options):
-    max_order: int = 2
-    pseudo: bool = False
-
-
+@shows_options
 class TensorFieldNetwork(GraphNetwork[TensorFieldOptions]):
     """A Tensor Field Network: `TensorFieldLayer`s between an embedding and typed heads.
 
@@ -166,6 +164,7 @@ class TensorFieldNetwork(GraphNetwork[TensorFieldOptions]):
         return Nodes(h[:, :width], vectors.unflatten(1, (vectors.shape[1] // 3, 3)))
 
 
+@shows_options
 class RadialField(GraphNetwork[Options]):
     """The Radial Field network: `RadialFieldLayer`s that move points.
 
@@ -203,12 +202,7 @@ class RadialField(GraphNetwork[Options]):
         return Nodes(scalars, _stacked(x - edges.pos, vel, step), x)
 
 
-@dataclass(frozen=True, kw_only=True)
-class GNNOptions(Options):
-    gate: bool = False
-    coordinates: bool = True
-
-
+@shows_options
 class GNN(GraphNetwork[GNNOptions]):
     """The plain baseline: `GNNLayer`s on raw coordinates, equivariant only to permutations.
 
@@ -252,7 +246,7 @@ GRAPH_NETWORKS: Mapping[str, type[GraphNetwork[Any]]] = MappingProxyType(
 
 
 def graph_network(name: str, **options: Any) -> GraphNetwork[Any]:
-    """Build one of `GRAPH_NETWORKS` by name.
+    """Build a network by name: egnn, schnet, tfn, radial_field or gnn.
 
     >>> type(graph_network("schnet", cutoff=5.0)).__name__
     'SchNet'

@@ -1,0 +1,73 @@
+"""The keyword arguments of the graph networks."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from equipact.errors import InputError, suggest
+from equipact.models.graph.pooling import POOLS
+from equipact.nn.graph import checks
+
+Network = TypeVar("Network", bound=type[Any])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The keyword arguments that every network takes. docs/graph-networks.md describes them."""
+
+    outputs: Mapping[str, Any] | None = None
+    features: int = 64
+    layers: int = 4
+    dim: int = 3
+    species: int | None = None
+    node_features: int = 0
+    edge_features: int = 0
+    velocities: bool = False
+    cutoff: float | None = None
+    neighbours: int | None = None
+    radial: int | None = None
+    degree: float = 1.0
+    pool: str = "sum"
+
+    def __post_init__(self) -> None:
+        sizes = ("features", "layers", "dim", "cutoff", "neighbours", "radial", "degree")
+        checks.check_positive(**{name: getattr(self, name) for name in sizes})
+        widths = ("species", "node_features", "edge_features")
+        checks.check_positive(**{name: getattr(self, name) or None for name in widths})
+        if self.pool not in POOLS:
+            raise InputError(f"There is no pool {self.pool!r}. {suggest(self.pool, POOLS)}")
+        if self.outputs is not None and not (isinstance(self.outputs, Mapping) and self.outputs):
+            raise InputError(
+                f"outputs maps names to laws, as in {{'energy': 'scalar'}}; got {self.outputs!r}."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class EGNNOptions(Options):
+    gate: bool = False
+    update_coordinates: bool | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TensorFieldOptions(Options):
+    max_order: int = 2
+    pseudo: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class GNNOptions(Options):
+    gate: bool = False
+    coordinates: bool = True
+
+
+def shows_options(network: Network) -> Network:
+    """Make `help` and `inspect.signature` list a network's options in place of `**options`."""
+    build = network.__init__
+
+    def __init__(self: Any, **options: Any) -> None:
+        build(self, **options)
+
+    __init__.__signature__ = inspect.signature(network.options_type.__init__)  # type: ignore[attr-defined]
+    network.__init__ = __init__
+    return network
