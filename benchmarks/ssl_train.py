@@ -23,7 +23,7 @@ def queue(seeds, sweep_seeds):
     """One seed of everything comes first, so that a part of the queue is already of use."""
     main = [(name, seed) for seed in range(seeds) for name in (*METHODS, EQUAL_TIME)]
     sweep = [(name, seed) for seed in range(sweep_seeds) for name in EXPERTS]
-    return sorted(main + sweep, key=lambda run: (run[1] > 0, run in sweep))
+    return sorted(main + sweep, key=lambda run: (run[1] > 0, run[0] not in METHODS))
 
 
 def settings_of(name, seed, out, epochs):
@@ -40,16 +40,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
-    defaults = {"samples": 4096, "width": 16, "epochs": 20, "seeds": 3, "sweep-seeds": 3}
+    defaults = {"samples": 2048, "width": 16, "epochs": 20, "seeds": 3, "sweep-seeds": 3}
     for flag, default in defaults.items():
         parser.add_argument(f"--{flag}", type=int, default=default)
     options = parser.parse_args()
     shared = {"data": options.data, "samples": options.samples, "width": options.width}
+    shared |= {"validations": 4, "checkpoint_seconds": 300}
     for name, seed in queue(options.seeds, options.sweep_seeds):
         folder = options.out / f"{name}_{seed}"
         if not metrics_of(folder)["finished"]:
             settings = settings_of(name, seed, options.out, options.epochs)
-            train("star", folder, resume=True, seed=seed, validations=8, **shared, **settings)
+            train("star", folder, resume=True, seed=seed, **shared, **settings)
 
 
 if __name__ == "__main__":

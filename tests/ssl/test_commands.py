@@ -209,6 +209,7 @@ def test_retrieval_finds_a_copy_first():
         ("evaluate small --transfer set.npz,set.npz", "twice"),
         ("evaluate small --few-shot set.npz", "set: 1-shot episodes need 5 classes"),
         ("evaluate small --detection .", "no Annotations"),
+        ("evaluate small set.npz --seed=-1", "seed must be from 0"),
     ],
 )
 def test_mistakes_are_explained_and_write_nothing(text, message, capsys):

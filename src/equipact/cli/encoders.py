@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -21,7 +21,7 @@ from equipact.ssl.backbones import RESNETS, import_factory, is_factory
 from equipact.ssl.exports import read_export
 from equipact.ssl.learner import TrainedEncoder
 from equipact.ssl.results import History
-from equipact.train.run import HISTORY, RECORD, Run, usable_device, open_run
+from equipact.train.run import HISTORY, RECORD, Run, open_run, usable_device
 from equipact.train.settings import check_paths
 
 USUAL_SIZE = 224
@@ -76,9 +76,13 @@ def open_encoder(
     def build(pretrained: bool = False) -> ssl.Encoder:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
-            return ssl.build_encoder(name, width=width, pretrained=pretrained).to(usable_device(device))
+            return ssl.build_encoder(name, width=width, pretrained=pretrained).to(
+                usable_device(device)
+            )
 
     encoder = build(downloads)
+    if not is_export and name.casefold().startswith("timm:"):
+        size = cast(Any, encoder.backbone).pretrained_cfg["input_size"][-1]
     if weights:
         _load(encoder.backbone, weights, name)
     # A factory may load weights of its own, so what it returns is no untrained baseline.

@@ -40,7 +40,7 @@ def build_encoder(name: str, *, width: int | None = None, pretrained: bool = Fal
     if kind == "group":
         from equipact.models.image import GroupResNet
 
-        classifier = GroupResNet(detail or "D(4)", **sizes)  # type: ignore[arg-type]
+        classifier = GroupResNet(detail or "D(4)", **sizes)
         return Encoder(nn.Sequential(*list(classifier.children())[:-1]))
     if plain not in RESNETS and kind != "timm":
         hint = suggest(name, ("small", *RESNETS))

@@ -8,7 +8,7 @@ def luminance(images: Tensor) -> Tensor:
     """(N, 1, H, W) grey levels, with the weights of ITU-R 601."""
     if images.shape[1] == 1:
         return images
-    red, green, blue = images.split(1, dim=1)
+    red, green, blue = torch.split(images, 1, dim=1)
     return red.mul(0.2989).add_(green, alpha=0.587).add_(blue, alpha=0.114)
 
 

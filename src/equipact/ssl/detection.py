@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from equipact.data import read_image
-from equipact.errors import InputError, require
+from equipact.errors import require
 from equipact.ssl.maps import feature_map, find_stage
 from equipact.ssl.voc import Scene, Scenes
 
@@ -114,13 +114,12 @@ def measure_detection(
     encoder: nn.Module, scenes: Scenes, *, side: int = SIDE, epochs: int = EPOCHS, seed: int = 0
 ) -> Detection:
     """Train on images whose shorter side is `side`, with flips, and score the test scenes."""
-    if side < 32 or epochs < 1:
-        raise InputError(f"Detection needs a side of 32 and 1 epoch or more; got {side}, {epochs}.")
-    require("pycocotools", "vision")
     backbone = _Backbone(encoder, side, scenes.train)
     device = backbone.mean.device
     with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(seed)
         detector = _Detector(len(backbone.mean), len(scenes.classes), side).to(device)
         _fit(detector, backbone, scenes, epochs, np.random.default_rng(seed))
     detector.eval().requires_grad_(False)

@@ -28,10 +28,12 @@ class SmallEncoder(nn.Sequential):
             convolution = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
             layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
         super().__init__(*layers)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward(self, input: Tensor) -> Tensor:
-        return pooled(super().forward(input))
+        for layer in self:
+            input = layer(input)
+        return pooled(input)
 
 
 class Encoder(nn.Module):

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from equipact.data import ImageSet
-from equipact.errors import InputError
+from equipact.errors import InputError, require
 from equipact.ssl import classifiers
 from equipact.ssl.detection import EPOCHS, SIDE, measure_detection
 from equipact.ssl.encoders import feature_width, frozen, like_weights
@@ -65,6 +65,14 @@ def evaluate(
             "detection data."
         )
     # All input is checked before the first long computation.
+    limits = {
+        "seed": (seed, 0, 2**63 - 1),
+        "detection_size": (detection_size, 32, 2048),
+        "detection_epochs": (detection_epochs, 1, 1000),
+    }
+    for option, (value, least, most) in limits.items():
+        if not least <= value <= most:
+            raise InputError(f"{option} must be from {least} to {most:,}, got {value}.")
     probes = {name: Splits.of(name, s.resized(size, 3)) for name, s in (transfer or {}).items()}
     episodes = {n: _episodes(n, s.resized(size, 3), seed) for n, s in (few_shot or {}).items()}
     scenes = None if detection is None else read_voc(Path(detection))
@@ -74,6 +82,7 @@ def evaluate(
     bare = {n: m.encoder if isinstance(m, Learner) else m for n, m in named.items()}
     results = {name: Scores(feature_width(encoder, 3, size)) for name, encoder in bare.items()}
     for encoder in bare.values() if scenes else ():
+        require("pycocotools", "vision")
         find_stage(encoder)
 
     for name, encoder in bare.items():

@@ -21,7 +21,7 @@ def write_export(path: Path, model: TrainedEncoder, name: str, width: int | None
     encoder = cast(Encoder, model.learner.encoder)
     facts = {"format": FORMAT, "encoder": name, "width": width, "size": model.size}
     for key, values in encoder.named_buffers(recurse=False):
-        facts[key] = [round(value, 6) for value in values.flatten().tolist()]  # type: ignore[assignment]
+        facts[key] = [round(value, 6) for value in values.flatten().tolist()]
     state = {
         key: value.clone(memory_format=torch.contiguous_format)
         for key, value in encoder.backbone.state_dict().items()

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from scipy.stats import rankdata
+import numpy as np
 from torch import Tensor
 
 from equipact import render
@@ -60,10 +60,12 @@ class Evaluation:
     @property
     def mean_ranks(self) -> dict[str, float]:
         """Each encoder's rank by linear probe, 1 for the best, averaged over the data sets."""
-        errors = [[-a.percent for a in s.transfer.values()] for s in self.encoders.values()]
-        if not errors[0]:
+        table = np.array([[a.percent for a in s.transfer.values()] for s in self.encoders.values()])
+        if not table.size:
             return {}
-        return dict(zip(self.encoders, rankdata(errors, axis=0).mean(1).tolist(), strict=True))
+        # Equal scores share their ranks.
+        ranks = 0.5 + (table > table[:, None]).sum(1) + (table == table[:, None]).sum(1) / 2
+        return dict(zip(self.encoders, ranks.mean(1).tolist(), strict=True))
 
     def to_dict(self) -> dict[str, Any]:
         data = asdict(replace(self, thumbnails={}))

@@ -66,7 +66,7 @@ class _Joined:
         batch, start = torch.empty(len(rows), *shape), 0
         for part in self.parts:
             if (own := (rows >= start) & (rows < start + len(part))).any():
-                batch[own] = part.store.read(part.rows[rows[own] - start], shape)
+                batch[torch.from_numpy(own)] = part.store.read(part.rows[rows[own] - start], shape)
             start += len(part)
         return batch
 

@@ -96,7 +96,7 @@ class Star(Recipe[StarConfig]):
         config, side = self.config, self.metadata["source_size"]
         encoder = build_encoder(config.encoder, width=config.width)
         if config.encoder.casefold() in RESNETS:
-            encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            encoder.to(memory_format=torch.channels_last)
         learner = Learner(
             encoder,
             Augment(self.metadata["size"]),
