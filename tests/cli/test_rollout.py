@@ -51,4 +51,7 @@ def test_a_trained_run_is_compared_with_its_simulator(command):
     assert max(report["equivariance"].values()) < 1e-3
     assert report["one_step"]["position MSE"] > 0
     assert set(report["drift"]) == {"energy", "momentum", "angular momentum"}
+    x = np.random.default_rng(0).normal(size=(3, 4, 3))
+    np.savez("systems.npz", x=x, v=x, charge=np.ones((3, 4)), split=[0, 2, 2])
+    assert command("run", "--input", "systems.npz", "--steps", "1")["systems"] == 2
     assert "is not a run folder" in command("nowhere")

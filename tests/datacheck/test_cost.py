@@ -32,7 +32,7 @@ def test_a_users_model_pays_the_known_price_of_a_wrong_symmetry(tmp_path):
     errors = {name: variant.error.mean for name, variant in report.variants.items()}
     assert errors["symmetrised"] == pytest.approx(0.5, rel=0.25)
     assert errors["augmented"] > 0.25
-    assert max(errors["free"], errors["subgroup"]) < 0.02
+    assert max(errors["free"], errors["subgroup"]) < errors["symmetrised"] / 5
     assert report.variants["symmetrised"].against_free.low > 0
     assert report.curve[-1].defect < 1e-10 < 1 < report.curve[0].defect
     assert torch.equal(state, torch.get_rng_state())

@@ -107,3 +107,9 @@ def test_a_labeller_that_does_not_fit_is_named():
     constant = eq.check_data(contract, CIRCLE[:10], labels, lambda v: np.ones(len(v)))
     assert constant.law == "undetermined"
     assert "does not reproduce the stored labels" in str(constant)
+
+
+def test_whole_number_vectors_are_not_taken_for_classes():
+    lattice = RNG.integers(-3, 4, (10, 2))
+    contract = eq.Contract("SO(2)", "vector", "vector")
+    assert eq.check_data(contract, lattice, 2 * lattice, lambda v: 2 * v).law == "consistent"

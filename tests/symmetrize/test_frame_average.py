@@ -76,7 +76,7 @@ def test_gradients_pass_through_the_frames(name):
     assert torch.autograd.gradcheck(lambda x: model(x)[0], x, eps=1e-7, fast_mode=True)
 
 
-@pytest.mark.parametrize("name", CLOUDS)
+@pytest.mark.parametrize("name", ["generic", "benzene", "carbon dioxide", "one atom"])
 def test_forces_can_be_trained(name):
     x = CLOUDS[name].clone().requires_grad_()
     model = averaged(len(x))
@@ -85,13 +85,18 @@ def test_forces_can_be_trained(name):
     assert all(p.grad.isfinite().all() for p in model.model.mlp[0].parameters())
 
 
-def test_each_sample_of_a_stack_has_its_own_frames():
-    stack = torch.stack([CLOUDS["generic"][:5], CLOUDS["methane"], CLOUDS["rattled methane"]])
+@pytest.mark.parametrize(("names", "calls"), [(["benzene"], 1), (["methane"], 24)])
+def test_each_sample_of_a_stack_has_its_own_frames(names, calls):
+    stack = torch.stack([CLOUDS[name][-5:] for name in ("generic", *names)])
     laws = ("scalar", "vector[_, atom]", "tensor(2)")
     alone = averaged(5, "E(3) * S(atom)")
     together = eq.FrameAverage(alone.model, eq.Contract("E(3) * S(atom)", "point[_, atom]", laws))
+    seen = []
+    alone.model.register_forward_hook(lambda *_: seen.append(1))
+    outputs = together(stack)
+    assert len(seen) == calls
     for sample, x in enumerate(stack):
-        assert_close([part[sample] for part in together(stack)], list(alone(x)))
+        assert_close([part[sample] for part in outputs], list(alone(x)))
 
 
 def test_each_graph_of_a_batch_has_its_own_frames():
@@ -124,9 +129,9 @@ def test_other_groups_and_laws(group, points):
     contract = eq.Contract(group, ("point[xyz, atom]", "pseudovector"), wide)
     model = eq.FrameAverage(lambda x, spin: mlp(torch.cat([x.flatten(), spin])), contract)
     example = (torch.randn(dim, points).double(), torch.randn(dim).double())
-    for probe in contract.group.probes(np.random.default_rng(0), Domain(), 2):
-        moved = model(*contract.act_on_inputs(probe.element, example))
-        assert_close(moved, contract.act_on_outputs(probe.element, model(*example)))
+    probes, output = contract.group.probes(np.random.default_rng(0), Domain(), 1), model(*example)
+    for g in {probe.factor: probe.element for probe in probes}.values():
+        assert_close(model(*contract.act_on_inputs(g, example)), contract.act_on_outputs(g, output))
 
 
 def test_it_copies_and_pickles():

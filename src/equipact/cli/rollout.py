@@ -155,11 +155,12 @@ def _particles(
 
     from equipact import dynamics
     from equipact.data.particles import read_particles
+    from equipact.train.recipes.networks import MAX_FULL_GRAPH
 
     facts, horizon = run.metadata, run.config.model_dump()["horizon"]
     simulator = dynamics.NBody(**facts["simulator"]) if facts["simulator"] else None
     if file is not None:
-        start = read_particles(file, labelled=False)
+        start = read_particles(file, MAX_FULL_GRAPH, labelled=False)
         if "split" in start and (start["split"] == 2).any():
             start = {key: value[start["split"] == 2] for key, value in start.items()}
     elif simulator is not None:

@@ -51,7 +51,7 @@ def symmetry_cost(
     `progress` is told the name of each variant before it is trained.
 
     >>> x = np.random.default_rng(0).normal(size=(200, 2))
-    >>> report = symmetry_cost(Contract("C(4)", "vector", "vector"), x, x * [2, 1], steps=30)
+    >>> report = symmetry_cost(Contract("C(4)", "vector", "vector"), x, x * [2, 1], steps=9)
     >>> report.recommendation, report.subgroup
     ('use subgroup', 'C(2)')
     """

@@ -85,7 +85,7 @@ class CostReport:
             f"use {self.subgroup}" if self.recommendation == "use subgroup" else self.recommendation
         )
         points = [(f"{p.mix:g}", f"{p.error:.3g}", f"{p.defect:.2g}") for p in self.curve]
-        blocks = [
+        blocks: list[render.Block] = [
             render.Heading(f"The cost of the symmetry: held-out {self.measure}"),
             render.Table(("variant", "error (95% interval)", "minus the free model's"), rows),
             render.Heading("The trained free model h, mixed as (1 - L) h + L average(h)"),
@@ -129,7 +129,7 @@ def summarise(
         f"{setting} The best choice can change with more data or training.",
         f"Intervals are optimistic, since the {len(weights)} seeds resplit the same data.",
         f"The relaxed model learnt a weight of {np.mean(weights):.2g} for its free path.",
-        "Averaged models make several calls for each step. Permutations are left to the model.",
+        "Averaged models do several times the work in a step. Permutations are left to the model.",
     ]
     if check.posed:
         notes.append(

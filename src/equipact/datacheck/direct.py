@@ -134,8 +134,11 @@ class DirectTest:
             if not column.is_float:
                 errors = self.base.minority_share(at, everything)
             mean, margin = errors.mean(), 1.96 * errors.std(ddof=1) / np.sqrt(len(errors))
+            value, low, high = (max(0.0, float(mean + side * margin)) for side in (0, -1, 1))
             floors[column.name] = Floor(
-                *(max(0.0, float(mean + side * margin)) for side in (0, -1, 1)),
+                value,
+                low,
+                high,
                 "mean squared error" if column.is_float else "error rate",
             )
         return floors

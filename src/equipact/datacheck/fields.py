@@ -171,7 +171,8 @@ def _stacked(column: Column, classes: Array | None, averaged: list[int]) -> Tens
     ]
     stack = np.zeros((len(parts), *np.max([part.shape for part in parts], axis=0)))
     for row, part in enumerate(parts):
-        stack[(row, *map(slice, part.shape))] = part
+        place: tuple[int | slice, ...] = (row, *(slice(size) for size in part.shape))
+        stack[place] = part
     return torch.from_numpy(stack)
 
 

@@ -165,7 +165,7 @@ def _keys(
         found[name or free[0]] = _known(key, stored, path)
     # Named targets are the only ones, so that one label of many can be checked.
     if flag == "--input-key" or not given:
-        found = {name: name for name in names if name in stored} | found
+        found = {name: str(name) for name in names if name in stored} | found
     if not found and len(names) == 1:
         found = dict(zip(names, (key for key in usual if key in stored), strict=False))
     if not found or (isinstance(laws, tuple) and len(found) < len(names)):

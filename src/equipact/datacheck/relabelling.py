@@ -90,7 +90,8 @@ class Labelling:
 
     def _mean(self, at: int, numbers: Array) -> Array:
         owners, count = self._owners[at], len(self.columns[at].values)
-        return np.bincount(owners, numbers, count) / np.bincount(owners, None, count).clip(1)
+        sizes = np.bincount(owners, None, count).clip(1)
+        return np.asarray(np.bincount(owners, numbers, count) / sizes)
 
     def _means(self, parts: Sequence[Array]) -> Array:
         return np.stack([self._mean(at, numbers) for at, numbers in enumerate(parts)], 1)

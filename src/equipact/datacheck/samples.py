@@ -15,7 +15,8 @@ from equipact.contracts.leaves import Laws, Leaf, Side
 from equipact.errors import ContractError, InputError, suggest
 from equipact.groups import Element, Group
 from equipact.groups.element import Array
-from equipact.laws import Law, fixed, ignore
+from equipact.laws import Law, Rep, fixed, ignore, scalar
+from equipact.laws.finite import Labels
 from equipact.laws.structure import Batch, Custom, Index
 from equipact.symmetrize.motions import with_sample_axis
 
@@ -165,7 +166,7 @@ def read_columns(laws: Laws, value: Any, side: Side, path: Path = ()) -> Iterato
             form = f"a dict with the keys {list(by_key)}" if isinstance(laws, dict) else "a tuple"
             raise InputError(f"{place} must be {form}, like the contract's laws.")
         if len(by_key) == 1 and not isinstance(value, tuple):
-            yield from read_columns(*by_key.values(), value, side, path)
+            yield from read_columns(next(iter(by_key.values())), value, side, path)
             return
     for key, part in (children(value) or {}).items():
         if key in by_key:
@@ -206,9 +207,16 @@ def _has_nan(column: Column) -> bool:
 def _column(side: Side, path: Path, law: Law, value: Any, place: str) -> Column:
     if not _has_length(value):
         raise InputError(f"{place} holds no samples. Give an array with the samples on axis 0.")
+    # Whole numbers that a rotation mixes are no classes.
+    mixed = isinstance(law.bare, Rep) and law.bare != scalar and not isinstance(law.bare, Labels)
+
+    def read(part: Any) -> Array:
+        array = _array(part)
+        return array.astype(np.float64) if mixed and array.dtype.kind in "iu" else array
+
     if not isinstance(value, list):
-        return Column(side, path, law, _array(value), _array_like(value))
-    parts = [_array(part) for part in value]
+        return Column(side, path, law, read(value), _array_like(value))
+    parts = [read(part) for part in value]
     alike = len({part.shape for part in parts}) == 1
     if len({part.ndim for part in parts}) > 1:
         raise InputError(f"The samples of {place} have different numbers of axes.")

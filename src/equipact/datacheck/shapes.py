@@ -68,7 +68,7 @@ def _predicted(features: Tensor, targets: Tensor) -> Tensor:
     """
     held_out = Ridge.fit(features, targets).held_out
     gains = (held_out * targets).sum(1)
-    return held_out * (gains.sum() > _CLEAR * gains.norm())
+    return held_out * bool(gains.sum() > _CLEAR * gains.norm())
 
 
 def _node_features(packed: Packed, rows: Tensor, plain: Tensor, rng: np.random.Generator) -> Tensor:

@@ -76,8 +76,8 @@ class Task:
         """The contract of a model of batches. Permutations and shifts are left to the model."""
         moving = [f for f in group.factors if f.kind not in ("permutation", "shift")]
         sides = (self.samples.inputs, self.samples.targets)
-        laws = [tuple(_batched(column.law) for column in side) for side in sides]
-        return Contract(product(moving) if moving else group, *laws)
+        inputs, outputs = (tuple(_batched(column.law) for column in side) for side in sides)
+        return Contract(product(moving) if moving else group, inputs, outputs)
 
     def batches(
         self, rows: Array, size: int = _EVALUATED_AT_ONCE
@@ -121,7 +121,7 @@ class Task:
 
     def _squared(self, difference: Tensor, target: Target) -> float:
         axes = component_axes(_batched(target.column.law), self.samples.group)
-        components = np.prod([difference.shape[axis] for axis in axes])
+        components = int(np.prod([difference.shape[axis] for axis in axes]))
         return float(difference.double().square().mean() * components / target.unit)
 
     def _tensor(self, values: Array) -> Tensor:
@@ -147,7 +147,7 @@ class UsersModel(nn.Module):
         samples = self.task.samples
         by_path = {c.path: value for c, value in zip(samples.inputs, columns, strict=True)}
         if samples.one_by_one:
-            inputs = {path[0]: value for path, value in by_path.items()}
+            inputs: Any = {path[0]: value for path, value in by_path.items()}
             inputs = tuple(inputs.values()) if isinstance(samples.nest[0], tuple) else inputs
         else:
             inputs = replace_leaves(samples.nest, by_path)

@@ -18,9 +18,9 @@ def probes(x: Array, seed: int) -> Iterator[tuple[str, Array, Array]]:
     for _ in range(_DRAWS):
         if dim > 1:
             yield "rotation", np.asarray(SO(dim).sample(rng).matrix), np.zeros(dim)
-        normal = rng.normal(size=dim)
+        normal = rng.normal(size=(dim,))
         yield "mirror", np.eye(dim) - 2 * np.outer(normal, normal) / (normal @ normal), 0 * normal
-        yield "translation", np.eye(dim), size * rng.normal(size=dim)
+        yield "translation", np.eye(dim), size * rng.normal(size=(dim,))
 
 
 def relative_error(found: Array, expected: Array) -> float:

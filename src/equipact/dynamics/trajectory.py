@@ -103,4 +103,4 @@ def _failures(system: System, x: Array, v: Array) -> dict[str, NDArray[np.bool_]
     finite = np.isfinite(x).all((1, 2)) & np.isfinite(v).all((1, 2))
     with np.errstate(invalid="ignore", over="ignore"):
         stated = {reason: failed(x, v) for reason, failed in system.failures.items()}
-    return {"the state is not finite": ~finite, **stated}
+    return {"the state is not finite": ~np.asarray(finite), **stated}

@@ -17,10 +17,11 @@ from equipact.laws.cartesian import CartesianTensor, Cell, Point, Scalar, Vector
 from equipact.laws.finite import Labels, PlanarIrrep
 from equipact.symmetrize.canonical import Ordering, Placement
 from equipact.symmetrize.frames import Frames, frames_of
-from equipact.symmetrize.layout import Layout
+from equipact.symmetrize.layout import Layout, is_joinable
 from equipact.symmetrize.motions import Motions, is_moved
-from equipact.symmetrize.wrapper import Call, Wrapper, added
+from equipact.symmetrize.wrapper import Call, Result, Wrapper, added
 
+_MOST_JOINED = 8
 _DIRECTIONS = (Point, Vector, Cell)
 
 
@@ -69,10 +70,19 @@ class FrameAverage(Wrapper):
         layout = Layout(leaves, self.contract.group, self.batched)
         placement = Placement.of(leaves, layout)
         leaves = placement.remove(leaves)
+        frames = self._frames(leaves, layout)
+        is_batch = layout.stacked and layout.count > 1 and is_joinable(leaves, layout)
+        if is_batch and frames.weights.shape[1] <= _MOST_JOINED:
+            result = self._joined(call, leaves, frames)
+        else:
+            result = self._summed(call, leaves, layout, frames)
+        return result.with_leaves(placement.restore(result.leaves))
+
+    def _summed(self, call: Call, leaves: list[Leaf], layout: Layout, frames: Frames) -> Result:
         named = {axis for leaf in leaves for axis, _ in leaf.law.sizes(leaf.shape)}
         axes = [axis for axis in self.contract.group.permuted_axes if axis in named]
         total: list[Leaf] = []
-        for weights, inward, outward in self._motions(self._frames(leaves, layout)):
+        for weights, inward, outward in self._motions(frames):
             posed = [layout.move(inward, leaf) for leaf in leaves]
             ordering = Ordering.of(posed, layout, axes)
             result = call.with_leaves(ordering.apply(posed))
@@ -80,7 +90,27 @@ class FrameAverage(Wrapper):
             total = added(
                 total, [replace(leaf, value=layout.weigh(weights, leaf)) for leaf in back]
             )
-        return result.with_leaves(placement.restore(total))
+        return replace(result, leaves=total)
+
+    def _joined(self, call: Call, leaves: list[Leaf], frames: Frames) -> Result:
+        """Call the model once, with each frame of each sample as a sample of its own."""
+        count, copies = frames.weights.shape
+        tiled = [
+            replace(leaf, value=leaf.value.repeat_interleave(copies, 0)) if leaf.shape else leaf
+            for leaf in leaves
+        ]
+        parts = (frames.weights, frames.axes, frames.spanned)
+        apart = Frames(*(part.flatten(0, 1)[:, None] for part in parts))
+        result = self._summed(call, tiled, Layout(tiled, self.contract.group, True), apart)
+        passed = self.contract.leaves("outputs", result.output)
+        firsts = [leaf for leaf in passed if leaf.shape[:1] == (count * copies,)]
+        return Result(
+            result.with_leaves(replace(leaf, value=leaf.value[::copies]) for leaf in firsts),
+            [
+                replace(leaf, value=leaf.value.unflatten(0, (count, copies)).sum(1))
+                for leaf in result.leaves
+            ],
+        )
 
     def extra_repr(self) -> str:
         return f"{self.contract.group}, exact"

@@ -94,7 +94,7 @@ def _sign_choices(axes: Tensor, mirrors: bool) -> Tensor:
     choices = axes[:, None] * signs[:, None]
     if mirrors:
         return choices
-    return choices[torch.linalg.det(choices.detach()) > 0].unflatten(0, (len(axes), -1))
+    return torch.unflatten(choices[torch.linalg.det(choices.detach()) > 0], 0, (len(axes), -1))
 
 
 def _pivot_frames(rows: Tensor, mirrors: bool, degree: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -16,7 +16,7 @@ from equipact.groups import Element, Group, Orthogonal, Polygon, Shift
 from equipact.laws import Image
 from equipact.laws.base import Unchanged
 from equipact.symmetrize.canonical import Ordering, Placement
-from equipact.symmetrize.layout import Layout
+from equipact.symmetrize.layout import Layout, is_joinable
 from equipact.symmetrize.wrapper import Call, Result, Wrapper, added
 
 MOST_ELEMENTS = 10_000
@@ -69,7 +69,7 @@ class GroupAverage(Wrapper):
         permutations, sorted_axes = _permutations(leaves, layout)
         elements = _products(self.elements, _shifts(leaves, self.contract.group), permutations)
         poses = ((g, [replace(leaf, value=leaf.moved(g)) for leaf in leaves]) for g in elements)
-        joinable = _is_joinable(leaves, layout) if self.batched is None else self.batched
+        joinable = is_joinable(leaves, layout) if self.batched is None else self.batched
         if joinable and not sorted_axes and not layout.graphs:
             results = _call_joined(call, list(poses))
         else:
@@ -135,20 +135,6 @@ def _products(*factors: Sequence[Element]) -> list[Element]:
             "Leave out of this contract the factors that the model already respects."
         )
     return [g @ shift @ order for g, shift, order in itertools.product(*factors)]
-
-
-def _is_joinable(leaves: Sequence[Leaf], layout: Layout) -> bool:
-    """Whether every array is known to hold independent samples on axis 0."""
-    arrays = [leaf for leaf in leaves if leaf.shape]
-    image_batch = (layout.group.dim or 2) + 2
-    return all(
-        isinstance(leaf.value, torch.Tensor)
-        and (
-            leaf.law.axes[:1] == ("_",)
-            or (isinstance(leaf.law, Image) and len(leaf.shape) == image_batch)
-        )
-        for leaf in arrays
-    ) and (len({leaf.shape[0] for leaf in arrays}) == 1)
 
 
 def _call_apart(

@@ -9,7 +9,7 @@ from torch import Tensor
 from equipact.contracts.leaves import Leaf
 from equipact.errors import ContractError
 from equipact.groups import Group
-from equipact.laws import Law
+from equipact.laws import Image, Law
 from equipact.laws.base import COMPONENTS
 from equipact.laws.cartesian import Cell, Point, Vector
 from equipact.laws.structure import Batch, Index
@@ -69,7 +69,7 @@ class Layout:
 
     def vectors(self, leaves: Sequence[Leaf]) -> list[tuple[Law, Tensor, Tensor]]:
         """Return (law, vectors (n, d) in float64, owner (n,)) for each field of directions."""
-        found = []
+        found: list[tuple[Law, Tensor, Tensor]] = []
         for leaf in leaves:
             if is_moved(leaf.law, self.group):
                 law, value, owner = self.rows(leaf)
@@ -85,6 +85,20 @@ class Layout:
         """Average rows (n, d) within each sample."""
         totals = rows.new_zeros(self.count, rows.shape[1]).index_add(0, owner, rows)
         return totals / owner.bincount(minlength=self.count).clamp_min(1)[:, None]
+
+
+def is_joinable(leaves: Sequence[Leaf], layout: Layout) -> bool:
+    """Whether every array is known to hold independent samples on axis 0."""
+    arrays = [leaf for leaf in leaves if leaf.shape]
+    image_batch = (layout.group.dim or 2) + 2
+    return all(
+        isinstance(leaf.value, torch.Tensor)
+        and (
+            leaf.law.axes[:1] == ("_",)
+            or (isinstance(leaf.law, Image) and len(leaf.shape) == image_batch)
+        )
+        for leaf in arrays
+    ) and (len({leaf.shape[0] for leaf in arrays}) == 1)
 
 
 def _has_sample_axis(leaf: Leaf) -> bool:

@@ -33,8 +33,9 @@ class RelaxedLayer(nn.Module):
         self.layer: Any = layer
         self.relaxation = Relaxation(weight, cap)
         self.free = nn.Parameter(next(layer.parameters(), torch.empty(0)).new_zeros(self._shape()))
-        for law in (self.layer.in_law, self.layer.out_law):
-            if not keeps_lengths(law, self.layer.group):
+        typed: Any = layer
+        for law in (typed.in_law, typed.out_law):
+            if not keeps_lengths(law, typed.group):
                 raise ContractError(
                     f"{self.layer.group} changes the length of {law}, so the defect has no bound. "
                     "Use a law that keeps lengths (tensor(2) for voigt), and leave out Scale."
