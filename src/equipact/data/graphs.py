@@ -32,7 +32,7 @@ class Graphs:
 def _scramble(values: np.ndarray) -> np.ndarray:
     """Mix the bits of 64-bit integers, so that sums of different multisets differ."""
     mixed = (values + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    return (mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9)
+    return np.asarray((mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9))
 
 
 def read_graphs(path: Path, most_nodes: int) -> Graphs:

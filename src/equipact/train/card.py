@@ -57,13 +57,13 @@ def model_card(folder: Path) -> tuple[Document, dict[str, Any]]:
         Paragraph(
             "Accuracy was measured on data like the training set, and the audit ran on a few "
             "samples. Symmetry implies neither conservation nor stability: for a model of dynamics "
-            "or of forces, `equipact rollout` measures those."
+            "or of forces, the rollout command measures those."
         ),
         Heading("Training"),
-        Code(tomli_w.dumps({"recipe": run.recipe_name, **settings})),
     ]
     if (curve := run.folder / files.CURVE).is_file():
         blocks.append(Picture(curve.read_bytes(), "Learning curve"))
+    blocks.append(Code(tomli_w.dumps({"recipe": run.recipe_name, **settings})))
     facts = {
         "format": FORMAT,
         **metrics,

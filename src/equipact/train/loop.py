@@ -118,7 +118,8 @@ class Loop:
             )
         try:
             optimiser.step()
-        except torch.linalg.LinAlgError as error:  # A preconditioner met a non-finite gradient.
+        except torch.linalg.LinAlgError as error:  # type: ignore[attr-defined]
+            # A preconditioner met a non-finite gradient.
             raise self._diverged("gradient", progress.step + 1) from error
         progress.step += 1
         self.state.update_average()

@@ -72,7 +72,7 @@ def _direction(state: dict[str, Tensor], grad: Tensor, group: dict[str, Any]) ->
     turned, mean = both
     state["square"].lerp_(turned.square_(), 1 - beta2)
     correction = (1 - beta2**step) ** 0.5 / (1 - beta1**step)
-    update = mean.div_(state["square"].sqrt().add_(group["eps"])).mul_(correction)
+    update: Tensor = mean.div_(state["square"].sqrt().add_(group["eps"])).mul_(correction)
     if 0 in sides:
         update = state["basis0"] @ update
     if 1 in sides:

@@ -40,7 +40,7 @@ class AutoencoderConfig(NetworkConfig):
     """What summed messages are divided by."""
     features: PositiveInt = 24
     layers: PositiveInt = 6
-    epochs: PositiveInt | None = 10
+    epochs: PositiveInt | None = 8
     batch_size: PositiveInt = 16
     optimizer: Optimizer = "soap"
     lr: PositiveFloat = 1e-2

@@ -44,11 +44,11 @@ class NBodyConfig(NetworkConfig):
     huber: NonNegativeFloat = 0.2
     """Error beyond which the loss is linear, as close encounters are chaotic; 0 for plain MSE."""
     features: PositiveInt = 32
-    epochs: PositiveInt | None = 100
+    epochs: PositiveInt | None = 60
     batch_size: PositiveInt = 100
     lr: PositiveFloat = 8e-3
     clip: NonNegativeFloat = 0.1
-    validations: PositiveInt | None = 20
+    validations: PositiveInt | None = 10
 
 
 class ParticleModel(nn.Module):

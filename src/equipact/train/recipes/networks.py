@@ -3,9 +3,8 @@
 from typing import Any, Literal
 
 from pydantic import NonNegativeInt, PositiveInt, ValidationInfo, field_validator
-from torch import nn
 
-from equipact.models import graph_network
+from equipact.models import GraphNetwork, graph_network
 from equipact.train.config import Config
 
 MAX_FULL_GRAPH = 2000  # nodes, where every pair is an edge
@@ -29,5 +28,5 @@ class NetworkConfig(Config):
             raise ValueError(f"the limit is {limit}")
         return value
 
-    def network(self, **options: Any) -> nn.Module:
+    def network(self, **options: Any) -> GraphNetwork[Any]:
         return graph_network(self.model, features=self.features, layers=self.layers, **options)

@@ -11,6 +11,7 @@ from equipact.contracts import Contract
 from equipact.data.elements import composition, symbols_of
 from equipact.data.structure import LAST_ELEMENT, Structure
 from equipact.errors import InputError
+from equipact.models import GraphNetwork
 
 EXTENSIVE = ("sum", "mlp")
 # The invariant part of a tensor is a multiple of the identity.
@@ -54,7 +55,7 @@ class PropertyModel(nn.Module):
     scale: Tensor
     species: Tensor
 
-    def __init__(self, network: nn.Module, metadata: Mapping[str, Any]) -> None:
+    def __init__(self, network: GraphNetwork[Any], metadata: Mapping[str, Any]) -> None:
         super().__init__()
         self.network = network
         self.pool, self.elements = metadata["pool"], metadata["elements"]
@@ -66,7 +67,7 @@ class PropertyModel(nn.Module):
             self.register_buffer(name, torch.tensor(value, dtype=torch.float64))
         inputs = {"pos": "point[atom]", "z": "scalar[atom]", "batch": "batch(atom)"}
         self.contract = Contract(
-            network.contract.group,  # type: ignore[union-attr]
+            network.contract.group,
             inputs={**inputs, "cell": "cell", "pbc": "fixed"},
             outputs=f"({metadata['law']})[atom]" if self.pool == "none" else metadata["law"],
         )
