@@ -69,7 +69,7 @@ def test_egnn_is_its_formula(options, shuffled):
 
 
 def test_egnn_with_velocities_is_its_formula():
-    layer = nn.EGNNLayer(WIDTH, velocities=True, max_step=1e9)
+    layer = nn.EGNNLayer(WIDTH, gate=True, velocities=True, max_step=1e9)
     assert_same(
         layer,
         lambda layer, h, x, edges, vel: formulas.egnn(layer, h, x, edges, vel=vel),

@@ -12,7 +12,7 @@ import equipact as eq
 from equipact.train import evaluate, open_run, predict
 from equipact.train.recipes.forces import Forces
 from equipact.train.recipes.forces_config import ForcesConfig
-from tests.train.metals import OFFSETS, alloys, train_potential, written
+from tests.train.metals import OFFSETS, TINY, alloys, train_potential, written
 
 KCAL = units.kcal / units.mol
 
@@ -166,9 +166,13 @@ def test_the_loss_is_a_mean_over_frames(tmp_path):
 
 def test_a_label_of_weight_zero_need_not_be_there(tmp_path):
     frames = [relabelled(frame, 1, {"forces": frame.get_forces()}) for frame in alloys(2)]
-    batch = everything(prepared(written(tmp_path / "f.xyz", frames), energy_weight=0))
-    assert batch["energy"].isnan().all()
-    assert batch["forces"].isfinite().all()
+    data = prepared(written(tmp_path / "f.xyz", frames), energy_weight=0)
+    recipe = Forces(ForcesConfig(data=tmp_path, energy_weight=0, **TINY), data.metadata)
+    model = recipe.build_model()
+    recipe.loss(model, everything(data)).backward()
+    # Training in several processes needs a gradient for every weight.
+    assert all(weight.grad.isfinite().all() for weight in model.parameters())
+    assert recipe.measure(model, [everything(data)]).keys() == {"force_mae", "force_rmse", "error"}
 
 
 def test_lone_atoms_and_suspect_units_are_reported(tmp_path, caplog):

@@ -115,11 +115,13 @@ class DirectionalHead(nn.Module):
             u = u + (mix * nodes.vectors[:, None]).sum(2)
         if self.output.kind in ("vector", "point"):
             return u.flatten(1)
-        a, b, *c = u.unflatten(1, (self.output.copies, _TERMS, -1)).unbind(3)
+        terms: Tensor = u.unflatten(1, (self.output.copies, _TERMS, -1))
+        a, b, *c = terms.unbind(3)
         if self.trace is not None:
             identity = torch.eye(self.dim, dtype=u.dtype, device=u.device)
             tensor = sums[1] / self.degree + (a[..., None] * b[..., None, :]).mean(2)
-            tensor = tensor + self.trace(nodes.scalars)[..., None, None] * identity
+            trace: Tensor = self.trace(nodes.scalars)
+            tensor = tensor + trace[..., None, None] * identity
             if self.output.kind == "voigt":
                 tensor = (tensor + tensor.mT)[..., _VOIGT[0], _VOIGT[1]] / 2
             return tensor.flatten(1)

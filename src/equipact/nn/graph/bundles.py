@@ -28,7 +28,7 @@ class Bundles:
     def gather(self, rows: Tensor) -> Tensor:
         """(E, width) -> (B, K, width), with zeros in the empty slots."""
         padded = F.pad(rows, (0, 0, 0, 1))
-        return padded.index_select(0, self.slots.flatten()).unflatten(0, self.slots.shape)
+        return padded.index_select(0, self.slots.flatten()).view(*self.slots.shape, rows.shape[1])
 
 
 def _bundle(edges: Edges) -> Bundles:

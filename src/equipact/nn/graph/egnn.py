@@ -29,14 +29,15 @@ class _PerceptronLayer(GraphLayer):
         check_rows("h", h, edges.nodes, width, f"features={width}")
         w1, b1 = _parameters(self.phi_e[0])
         own, other, along = w1.split([width, width, inputs.shape[1]], dim=1)
+        w_gate, b_gate = (None, None) if self.gate is None else _parameters(self.gate)
+        w3, b3 = (None, None) if phi_x is None else _parameters(phi_x[0])
         operands = Operands(
             F.linear(h, torch.cat([own, other]), F.pad(b1, (0, width))),
             inputs.to(w1.dtype),
             edges.envelope,
             along.contiguous(),
             *_parameters(self.phi_e[2]),
-            *((None, None) if self.gate is None else _parameters(self.gate)),
-            *((None, None) if phi_x is None else _parameters(phi_x[0])),
+            *(w_gate, b_gate, w3, b3),
             None if phi_x is None else _parameters(phi_x[2])[0],
         )
         return edge_network(edges, operands)

@@ -9,6 +9,7 @@ kept for the backward pass. Whatever that pass cannot do (higher derivatives, vm
 compilation, autocast, other devices) goes through the same formula in ordinary operations.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -106,9 +107,19 @@ def _chunks(edges: Edges, width: int) -> list[_Chunk]:
     return edges.topology(("chunks", width), plan)
 
 
-def _first_layer(chunk: _Chunk, o: Operands) -> Tensor:
-    table = o.projected.detach().view(-1, len(o.w2))
-    return F.embedding_bag(chunk.ends, table, mode="sum").addmm_(o.inputs[chunk.rows], o.w1.T)
+def _first_layer(o: Operands) -> Callable[[_Chunk], Tensor]:
+    """The function that gives W₁ [h_i, h_j, e] + b₁ for a chunk."""
+    table, w1, inputs = o.projected.detach().view(-1, len(o.w2)), o.w1.detach().T, o.inputs.detach()
+    if len(w1) != 1:
+        return lambda c: F.embedding_bag(c.ends, table, mode="sum").addmm_(inputs[c.rows], w1)
+    # A lone input, d², is cheaper as the weight of a third row in the bag than as a product.
+    extended, weights = torch.cat([table, w1]), F.pad(inputs, (2, 0), value=1.0)
+    return lambda c: F.embedding_bag(
+        F.pad(c.ends, (0, 1), value=len(table)),
+        extended,
+        mode="sum",
+        per_sample_weights=weights[c.rows],
+    )
 
 
 def _scale(chunk: _Chunk, o: Operands, gate: Tensor | None) -> Tensor | None:
@@ -129,12 +140,14 @@ def _forward(
 ) -> tuple[Tensor, Tensor | None]:
     total = o.projected.new_zeros(edges.nodes, len(o.w2))
     strengths = []
-    overwrite = kept is None
+    overwrite, first_layer = kept is None, _first_layer(o)
     w2 = o.w2.T.contiguous().T  # The product is a seventh faster in this layout.
     for chunk in _chunks(edges, len(o.w2)):
-        z2 = F.linear(F.silu(_first_layer(chunk, o), inplace=True), w2, o.b2)
+        z2 = F.linear(F.silu(first_layer(chunk), inplace=True), w2, o.b2)
         m = F.silu(z2, inplace=overwrite)
-        gate = None if o.w_gate is None else F.linear(m, o.w_gate, o.b_gate).sigmoid_()
+        gate = None
+        if o.w_gate is not None and o.b_gate is not None:
+            gate = torch.addmv(o.b_gate, m, o.w_gate[0]).sigmoid_()[:, None]
         scale = _scale(chunk, o, gate)
         total.index_add_(0, chunk.run_receivers, _run_sums(chunk, m, scale))
         z3 = None
@@ -164,6 +177,7 @@ def _add_linear_grads(
 def _backward(
     chunk: _Chunk,
     o: Operands,
+    first_layer: Callable[[_Chunk], Tensor],
     kept: tuple[Any, ...],
     d_m: Tensor,
     d_strength: Tensor | None,
@@ -188,7 +202,7 @@ def _backward(
             _add_linear_grads(d.w_gate, d.b_gate, d_logit, m)
             d_m.addcmul_(d_logit, o.w_gate)
     d_z2 = _through_silu(d_m, z2)
-    z1 = _first_layer(chunk, o)
+    z1 = first_layer(chunk)
     if d.w2 is not None or d.b2 is not None:
         _add_linear_grads(d.w2, d.b2, d_z2, torch.ops.aten.silu.out(z1, out=m))
     d_z1 = _through_silu(torch.mm(d_z2, o.w2, out=m), z1)
@@ -224,12 +238,12 @@ class _Fused(torch.autograd.Function):
         grads: list[Any] = [
             t.new_zeros(t.shape) if want else None for t, want in zip(tensors, wanted, strict=True)
         ]
-        d_total = d_total.contiguous()
+        d_total, first_layer = d_total.contiguous(), _first_layer(operands)
         with torch.autocast("cpu", enabled=False):
             for number, chunk in enumerate(_chunks(ctx.edges, len(operands.w2))):
                 d_m = d_total.index_select(0, ctx.edges.receiver[chunk.rows])
                 own = kept[3 * number : 3 * number + 3]
-                _backward(chunk, operands, own, d_m, d_strength, Operands(*grads))
+                _backward(chunk, operands, first_layer, own, d_m, d_strength, Operands(*grads))
         return None, *grads
 
 

@@ -102,9 +102,9 @@ class Forces(Recipe[ForcesConfig]):
         means = Means()
         for batch in batches:
             errors = self._errors(model, batch)
-            if "forces" in errors:
+            if self.config.force_weight:
                 means.add(force_mae=errors["forces"].abs(), force_rmse=errors["forces"].square())
-            if "energy" in errors:
+            if self.config.energy_weight:
                 energy = errors["energy"].abs()
                 means.add(energy_mae=energy, energy_mae_per_atom=energy / batch["batch"].bincount())
             if "stress" in errors:
@@ -125,25 +125,19 @@ class Forces(Recipe[ForcesConfig]):
         return write_predictions(out, self._predictions(model, read_structures(source)))
 
     def _errors(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
-        """Prediction minus label, for each label in the batch; zero where a frame lacks it."""
-        known = {name: batch[name].isfinite() for name in ("energy", "forces", "stress")}
-        stress = bool(known["stress"].any())
+        """Prediction minus label, and zero where a frame lacks the label."""
+        stress = bool(batch["stress"].isfinite().any())
         results = model(**{key: batch[key] for key in _INPUTS}, stress=stress)
         return {
-            name: (results[name] - batch[name].nan_to_num()) * mask
-            for name, mask in known.items()
-            if mask.any()
+            name: (value - batch[name].nan_to_num()) * batch[name].isfinite()
+            for name, value in results.items()
         }
 
     def _weighted(self, errors: Mapping[str, Tensor], batch: Batch) -> Tensor:
-        config, atoms = self.config, batch["batch"].bincount()
-        total = batch["energy"].new_zeros(len(atoms))
-        if "energy" in errors:
-            total = total + config.energy_weight * errors["energy"].abs()
-        if "forces" in errors:
-            lengths = config.force_weight * errors["forces"].norm(dim=1)
-            total = total.index_add(0, batch["batch"], lengths)
-        total = total / atoms
+        config = self.config
+        total = config.energy_weight * errors["energy"].abs()
+        lengths = config.force_weight * errors["forces"].norm(dim=1)
+        total = total.index_add(0, batch["batch"], lengths) / batch["batch"].bincount()
         if "stress" in errors:
             total = total + config.stress_weight * errors["stress"].flatten(1).norm(dim=1)
         return total

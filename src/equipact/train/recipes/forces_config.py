@@ -14,7 +14,7 @@ from pydantic import (
 
 from equipact.train.recipes.networks import NetworkConfig
 
-PRESETS = {
+PRESETS: dict[str, dict[str, Any]] = {
     "large": {"features": 128, "layers": 4, "lr": 3e-3, "steps": 300_000, "validations": 300},
     "paper": {
         **{"model": "schnet", "features": 128, "layers": 6, "radial": 50, "cutoff": 10.0},

@@ -6,6 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from equipact.contracts import Contract
+from equipact.models import GraphNetwork
 from equipact.models.graph.potential import Results, with_forces
 from equipact.nn.graph.checks import check_positions
 from equipact.train.recipes.property_model import PropertyModel
@@ -20,7 +21,7 @@ class ForceField(nn.Module):
     default for a model that was trained on periodic cells and is given a cell.
     """
 
-    def __init__(self, network: nn.Module, metadata: Mapping[str, Any]) -> None:
+    def __init__(self, network: GraphNetwork[Any], metadata: Mapping[str, Any]) -> None:
         super().__init__()
         self.energy = PropertyModel(
             network, {**metadata, "law": "scalar", "shape": (), "pool": "sum"}
