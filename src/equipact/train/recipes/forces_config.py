@@ -28,7 +28,7 @@ _SCHNET = {"features": 64, "layers": 4, "radial": 24, "lr": 7e-3, "weight_decay"
 _MODELS: dict[str, tuple[dict[str, Any], int, float]] = {
     "tfn": ({}, 600, 11e6),
     "egnn": (_PERCEPTRONS, 600, 11e6),
-    "schnet": (_SCHNET, 1000, 18e6),
+    "schnet": (_SCHNET, 1000, 14e6),
     "gnn": (_PERCEPTRONS, 600, 11e6),
 }
 _OVERHEAD_EDGES = 1000  # what a step costs beyond its edges
