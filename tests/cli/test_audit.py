@@ -37,6 +37,13 @@ def blur():
 
 def failing():
     return lambda pos: pos[100]
+
+def colour():
+    return nn.Conv2d(3, 2, 1)
+
+def wrapped():
+    layer = nn.Linear(1, 1)
+    return lambda pos: layer(torch.pdist(pos)[:, None]).sum()
 """
 FIELD = ["audit", "my models.py:Field", "--contract", "field.toml", "--samples", "1"]
 
@@ -50,6 +57,7 @@ def folder(tmp_path, monkeypatch):
     Contract("E(3) * S(atom)", {"pos": "point[atom]"}, "vector[atom]").save("field.toml")
     points = np.random.default_rng(0).normal(size=(5, 3))
     np.savez("cloud.npz", pos=points)
+    Image.linear_gradient("L").resize((8, 8)).rotate(30).save("grey.png")
     np.save("cloud.npy", points)
     np.save("wide.npy", points.T)
     np.save("objects.npy", np.array([{}]), allow_pickle=True)
@@ -82,6 +90,8 @@ def test_weights_and_tolerances_set_the_status(flags, status, tmp_path):
         ("calculator", "potential", "water.xyz"),
         ("energy", "point-cloud", "cloud.npy"),
         ("blur", "dense-image", "A.PNG"),
+        ("colour", "dense-image", "grey.png"),
+        ("wrapped", "point-cloud", "water.xyz"),
     ],
 )
 def test_presets_by_name(factory, preset, file):

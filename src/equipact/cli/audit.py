@@ -7,25 +7,19 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from cyclopts import Parameter
-
+from equipact.cli.flags import FileList, Files, Switch, Texts, show
 from equipact.cli.loading import load_contract, load_model
 from equipact.errors import ContractError, InputError
-from equipact.render import report_format, to_json
-
-Switch = Annotated[bool, Parameter(negative=())]
-Files = Annotated[tuple[Path, ...], Parameter(negative=())]
-Texts = Annotated[tuple[str, ...], Parameter(negative=())]
-Inputs = Annotated[tuple[Path, ...], Parameter(negative=(), consume_multiple=True)]
+from equipact.render import report_format
 
 
 def audit(
     model: str,
     *,
     contract: str,
-    input: Inputs,
+    input: FileList,
     weights: Path | None = None,
     tolerance: Texts = (),
     absolute_tolerance: Texts = (),
@@ -107,7 +101,7 @@ def audit(
 def discover(
     model: str,
     *,
-    input: Inputs,
+    input: FileList,
     law: Texts = (),
     contract: str | None = None,
     group: str | None = None,
@@ -164,12 +158,6 @@ def discover(
     show(found, json, save)
     if found.contract is not None and not json:
         print(f"\nAs a contract file:\n\n{found.contract.to_toml()}", end="")
-
-
-def show(result: Any, as_json: bool, paths: Sequence[Path]) -> None:
-    print(to_json(result.to_dict()) if as_json else result)
-    for path in paths:
-        result.save(path)
 
 
 def _input_laws(texts: Sequence[str], contract: str | None, content: Any) -> Any:

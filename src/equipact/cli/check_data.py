@@ -1,14 +1,12 @@
 """`equipact check-data`."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from cyclopts import Parameter
-
-from equipact.render import report_format, to_json
-
-Switch = Annotated[bool, Parameter(negative=())]
-Keys = Annotated[tuple[str, ...], Parameter(negative=(), consume_multiple=True)]
+from equipact.cli.flags import Files, Switch, TextList, show
+from equipact.render import report_format
 
 _MOST_IMAGES = 10_000
 
@@ -17,8 +15,8 @@ def check_data(
     data: Path,
     *,
     contract: str,
-    input_key: Keys = (),
-    target_key: Keys = (),
+    input_key: TextList = (),
+    target_key: TextList = (),
     groups: str | None = None,
     relabel: str | None = None,
     level: float = 0.05,
@@ -29,7 +27,7 @@ def check_data(
     steps: int = 400,
     seed: int = 0,
     json: Switch = False,
-    save: Annotated[tuple[Path, ...], Parameter(negative=())] = (),
+    save: Files = (),
 ) -> int:
     """Ask whether data have a symmetry. Exits 0 if consistent, 1 if violated, 3 if undetermined.
 
@@ -81,7 +79,7 @@ def check_data(
     )
     labeller = None if relabel is None else load_model(relabel)
     factory = None if model is None else load_object(model)
-    with Console(stderr=True).status("Reading", spinner="line") as status:
+    with redirect_stdout(sys.stderr), Console(stderr=True).status("Reading") as status:
         file = read_data(
             data,
             stated,
@@ -107,7 +105,5 @@ def check_data(
                 progress=lambda name: status.update(f"Training the {name} model"),
                 **options,
             )
-    print(to_json(report.to_dict()) if json else report)
-    for path in save:
-        report.save(path)
+    show(report, json, save)
     return check.status

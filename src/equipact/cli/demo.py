@@ -1,6 +1,6 @@
 """`equipact demo`."""
 
-from equipact.cli.audit import Files
+from equipact.cli.flags import Files
 from equipact.render import report_format
 
 

@@ -2,14 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
 
 from cyclopts import Parameter
 
+from equipact.cli.flags import Switch, Texts
 from equipact.errors import InputError
-
-Names = Annotated[tuple[str, ...], Parameter(negative=())]
-Switch = Annotated[bool, Parameter(negative=())]
 
 
 @Parameter(name="*", group="Image encoders")
@@ -45,13 +42,13 @@ class EncoderOptions:
         Decides the views, the episodes and the detector's training.
     """
 
-    transfer: Names = ()
-    few_shot: Names = ()
+    transfer: Texts = ()
+    few_shot: Texts = ()
     suite: Path | None = None
     detection: Path | None = None
     detection_size: int = 320
     detection_epochs: int = 4
-    against: Names = ()
+    against: Texts = ()
     untrained: bool = True
     size: int | None = None
     weights: Path | None = None

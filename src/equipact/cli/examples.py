@@ -22,7 +22,7 @@ _NUMBER_NAMES = ("z", "numbers", "atomic_numbers", "species")
 
 
 def read_files(paths: Sequence[Path], frames: int, size: int | None) -> Iterator[Any]:
-    """Each array file as a dict, each image as (1, channels, height, width), each frame as Atoms."""
+    """An array file as a dict, an image as (1, channels, height, width), a frame as Atoms."""
     for path in paths:
         if not path.exists():
             raise InputError(f"There is no file {path}. Check the path.")
@@ -36,13 +36,15 @@ def read_files(paths: Sequence[Path], frames: int, size: int | None) -> Iterator
 
 def arrange(content: Any, laws: Any, model: Any, numpy: bool) -> Any:
     """Arrays go by name, or in order where the laws are positional. They take the model's dtype."""
+    usual = None
     if is_from(content, "ase", "Atoms"):
         takes_atoms = isinstance(laws, dict) and {"positions", "numbers", "masses"} <= set(laws)
         if takes_atoms or is_from(model, "ase", "BaseCalculator"):
             return content
-        content = _arrays_of(content, laws)
-    arrays = content if isinstance(content, dict) else {"image": content}
-    convert = (lambda array: np.asarray(array)) if numpy else _converter(model)
+        # A structure file has no dtype, so a function gets torch's usual one.
+        content, usual = _arrays_of(content, laws), torch.zeros(())
+    arrays = content if isinstance(content, dict) else {"image": _in_channels(content, model)}
+    convert = np.asarray if numpy else _converter(model, usual)
     if isinstance(laws, dict):
         if len(arrays) == 1 == len(laws):
             arrays = dict(zip(laws, arrays.values(), strict=True))
@@ -58,8 +60,8 @@ def arrange(content: Any, laws: Any, model: Any, numpy: bool) -> Any:
     count = len(laws) if isinstance(laws, tuple) else 1
     if len(arrays) != count:
         raise InputError(
-            f"--input holds {len(arrays)} arrays ({', '.join(arrays)}), and the contract has {count} "
-            "unnamed input(s). Give the contract's inputs the arrays' names."
+            f"--input holds {len(arrays)} arrays ({', '.join(arrays)}), and the contract has "
+            f"{count} unnamed input(s). Give the contract's inputs the arrays' names."
         )
     return tuple(map(convert, arrays.values()))
 
@@ -71,6 +73,13 @@ def _square(image: torch.Tensor, size: int | None) -> torch.Tensor:
     top, left = ((length - side) // 2 for length in image.shape[-2:])
     centre = image[..., top : top + side, left : left + side]
     return torch.nn.functional.interpolate(centre, size, mode="bilinear", antialias=True)
+
+
+def _in_channels(image: torch.Tensor, model: Any) -> torch.Tensor:
+    """A grey file suits a network that takes colour, as it would after `convert("RGB")`."""
+    layers = model.modules() if isinstance(model, torch.nn.Module) else ()
+    wanted = next((layer.in_channels for layer in layers if hasattr(layer, "in_channels")), None)
+    return image.repeat(1, 3, 1, 1) if wanted == 3 and image.shape[1] == 1 else image
 
 
 def _arrays_of(atoms: Any, laws: Any) -> dict[str, Any]:
@@ -102,9 +111,9 @@ def _arrays_of(atoms: Any, laws: Any) -> dict[str, Any]:
     return found
 
 
-def _converter(model: Any) -> Any:
+def _converter(model: Any, usual: torch.Tensor | None) -> Any:
     weights = model.parameters() if isinstance(model, torch.nn.Module) else ()
-    weight = next((tensor for tensor in weights if tensor.is_floating_point()), None)
+    weight = next((tensor for tensor in weights if tensor.is_floating_point()), usual)
 
     def convert(array: Any) -> torch.Tensor:
         if isinstance(array, np.ndarray) and array.dtype.kind not in "biufc":

@@ -1,12 +1,13 @@
 """`equipact rollout`."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
-from cyclopts import Parameter
-
+from equipact.cli.flags import Files, Switch, show
 from equipact.errors import InputError
-from equipact.render import report_format, to_json
+from equipact.render import report_format
 
 if TYPE_CHECKING:
     from equipact.dynamics import RolloutReport
@@ -26,8 +27,8 @@ def rollout(
     integrator: str | None = None,
     reference: str | None = None,
     seed: int = 0,
-    json: Annotated[bool, Parameter(negative=())] = False,
-    save: Annotated[tuple[Path, ...], Parameter(negative=())] = (),
+    json: Switch = False,
+    save: Files = (),
 ) -> None:
     """Run a learnt dynamics, and measure equivariance, accuracy, conservation and stability apart.
 
@@ -62,23 +63,24 @@ def rollout(
     for path in save:
         report_format(path)
     run = open_run(model) if Path(model).is_dir() or ":" not in model else None
-    truth = None if reference is None else load_model(reference)
-    given = {"timestep_fs": timestep, "temperature": temperature, "integrator": integrator}
-    options = {name: value for name, value in given.items() if value is not None}
-    loaded = _trained(run) if run else load_model(model)
-    if hasattr(loaded, "get_forces"):
-        report = _atoms(loaded, input, _or(steps, 2000), reference=truth, seed=seed, **options)
-    elif temperature is not None or integrator is not None:
-        raise InputError(
-            "--temperature and --integrator are for potentials. This model takes its own steps."
-        )
-    elif run:
-        report = _particles(run, loaded, input, _or(steps, 10), timestep, truth, seed)
-    else:
-        report = _function(loaded, input, _or(steps, 100), dt=timestep, reference=truth, seed=seed)
-    print(to_json(report.to_dict()) if json else report)
-    for path in save:
-        report.save(path)
+    with redirect_stdout(sys.stderr):
+        truth = None if reference is None else load_model(reference)
+        given = {"timestep_fs": timestep, "temperature": temperature, "integrator": integrator}
+        options = {name: value for name, value in given.items() if value is not None}
+        loaded = _trained(run) if run else load_model(model)
+        if hasattr(loaded, "get_forces"):
+            report = _atoms(loaded, input, _or(steps, 2000), reference=truth, seed=seed, **options)
+        elif temperature is not None or integrator is not None:
+            raise InputError(
+                "--temperature and --integrator are for potentials. This model takes its own steps."
+            )
+        elif run:
+            report = _particles(run, loaded, input, _or(steps, 10), timestep, truth, seed)
+        else:
+            report = _function(
+                loaded, input, _or(steps, 100), dt=timestep, reference=truth, seed=seed
+            )
+    show(report, json, save)
 
 
 def _or(steps: int | None, default: int) -> int:

@@ -2,16 +2,12 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
-
-from cyclopts import Parameter
+from typing import Any, Literal
 
 from equipact import render
 from equipact.cli.embed import EncoderOptions
+from equipact.cli.flags import Files, Switch
 from equipact.errors import InputError
-
-Switch = Annotated[bool, Parameter(negative=())]
-Files = Annotated[tuple[Path, ...], Parameter(negative=())]
 
 
 def evaluate(

@@ -17,7 +17,7 @@ from equipact.laws.base import Law, Shape, Unchanged, reorder
 @final
 @dataclass(frozen=True, repr=False)
 class Index(Law):
-    """The values are places along `target`; negative ones are padding. `along` names the last axis."""
+    """Places along `target`; negative ones are padding. `along` names the last axis."""
 
     target: str
     along: str | None = None
