@@ -85,16 +85,18 @@ def test_forces_can_be_trained(name):
     assert all(p.grad.isfinite().all() for p in model.model.mlp[0].parameters())
 
 
-@pytest.mark.parametrize(("names", "calls"), [(["benzene"], 1), (["methane"], 24)])
-def test_each_sample_of_a_stack_has_its_own_frames(names, calls):
-    stack = torch.stack([CLOUDS[name][-5:] for name in ("generic", *names)])
+@pytest.mark.parametrize("joined", [True, False])
+def test_each_sample_of_a_stack_has_its_own_frames(joined, monkeypatch):
+    if not joined:
+        monkeypatch.setattr("equipact.symmetrize.frame_average._MOST_JOINED", 0)
+    stack = torch.stack([CLOUDS["generic"][:5], CLOUDS["methane"], CLOUDS["rattled methane"]])
     laws = ("scalar", "vector[_, atom]", "tensor(2)")
     alone = averaged(5, "E(3) * S(atom)")
     together = eq.FrameAverage(alone.model, eq.Contract("E(3) * S(atom)", "point[_, atom]", laws))
     seen = []
     alone.model.register_forward_hook(lambda *_: seen.append(1))
     outputs = together(stack)
-    assert len(seen) == calls
+    assert (len(seen) == 1) == joined
     for sample, x in enumerate(stack):
         assert_close([part[sample] for part in outputs], list(alone(x)))
 

@@ -21,7 +21,7 @@ from equipact.symmetrize.layout import Layout, is_joinable
 from equipact.symmetrize.motions import Motions, is_moved
 from equipact.symmetrize.wrapper import Call, Result, Wrapper, added
 
-_MOST_JOINED = 8
+_MOST_JOINED = 32  # Frames for each sample, on average, that may share one call.
 _DIRECTIONS = (Point, Vector, Cell)
 
 
@@ -72,7 +72,7 @@ class FrameAverage(Wrapper):
         leaves = placement.remove(leaves)
         frames = self._frames(leaves, layout)
         is_batch = layout.stacked and layout.count > 1 and is_joinable(leaves, layout)
-        if is_batch and frames.weights.shape[1] <= _MOST_JOINED:
+        if is_batch and frames.weights.count_nonzero() <= _MOST_JOINED * layout.count:
             result = self._joined(call, leaves, frames)
         else:
             result = self._summed(call, leaves, layout, frames)
@@ -94,22 +94,22 @@ class FrameAverage(Wrapper):
 
     def _joined(self, call: Call, leaves: list[Leaf], frames: Frames) -> Result:
         """Call the model once, with each frame of each sample as a sample of its own."""
-        count, copies = frames.weights.shape
-        tiled = [
-            replace(leaf, value=leaf.value.repeat_interleave(copies, 0)) if leaf.shape else leaf
-            for leaf in leaves
-        ]
+        owner, which = frames.weights.nonzero().T
+        count, firsts = len(frames.weights), owner.diff(prepend=owner[:1] - 1) > 0
+        tiled = [replace(leaf, value=leaf.value[owner]) if leaf.shape else leaf for leaf in leaves]
         parts = (frames.weights, frames.axes, frames.spanned)
-        apart = Frames(*(part.flatten(0, 1)[:, None] for part in parts))
+        apart = Frames(*(part[owner, which, None] for part in parts))
         result = self._summed(call, tiled, Layout(tiled, self.contract.group, True), apart)
-        passed = self.contract.leaves("outputs", result.output)
-        firsts = [leaf for leaf in passed if leaf.shape[:1] == (count * copies,)]
+
+        def summed(rows: Tensor) -> Tensor:
+            return rows.new_zeros(count, *rows.shape[1:]).index_add(0, owner.to(rows.device), rows)
+
+        # Outputs without a law pass through as they are in each sample's first frame.
+        outputs = self.contract.leaves("outputs", result.output)
+        passed = [leaf for leaf in outputs if leaf.shape[:1] == (len(owner),)]
         return Result(
-            result.with_leaves(replace(leaf, value=leaf.value[::copies]) for leaf in firsts),
-            [
-                replace(leaf, value=leaf.value.unflatten(0, (count, copies)).sum(1))
-                for leaf in result.leaves
-            ],
+            result.with_leaves(replace(leaf, value=leaf.value[firsts]) for leaf in passed),
+            [replace(leaf, value=summed(leaf.value)) for leaf in result.leaves],
         )
 
     def extra_repr(self) -> str:
