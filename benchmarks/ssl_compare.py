@@ -3,7 +3,8 @@
 python benchmarks/ssl_compare.py images/ runs/ssl
 
 The folder holds cifar10_train_a, cifar10_train_b, cifar10_test, cifar100_train, cifar100_test,
-flowers5_train and flowers5_test, as npz files.
+flowers5_train and flowers5_test, as npz files. `--quick` leaves out CIFAR-100, Flowers and few-shot
+for the runs that have no scores yet.
 """
 
 import argparse
@@ -26,8 +27,10 @@ TASKS = {
     "cifar100": ("train", "test"),
     "flowers5": ("train", "test"),
 }
-ACCURACY = {
-    **{task: (f"transfer.{task}.percent", 1) for task in TASKS},
+PROBE = {"cifar10": ("transfer.cifar10.percent", 1)}
+TRANSFER = {
+    "cifar100": ("transfer.cifar100.percent", 1),
+    "flowers5": ("transfer.flowers5.percent", 1),
     "mean of 3": ("transfer_mean", 1),
     "1-shot": ("few_shot.cifar100.1.percent", 1),
     "5-shot": ("few_shot.cifar100.5.percent", 1),
@@ -44,7 +47,7 @@ REDUNDANCY = {
     "between embeddings": ("specialisation.between_embeddings.mean", 3),
     "router distance": ("specialisation.router_distance", 2),
 }
-SUMMARY = {key: ACCURACY[key] for key in ("cifar10", "mean of 3")} | {"P": EQUIVARIANCE["P"]}
+SUMMARY = PROBE | {key: EQUIVARIANCE[key] for key in ("centred R", "P")}
 DIFFERENCES = [
     *((name, "untrained") for name in METHODS),
     *((name, "simclr") for name in METHODS[1:]),
@@ -52,7 +55,7 @@ DIFFERENCES = [
 ]
 
 
-def evaluate_new_runs(data, runs):
+def evaluate_new_runs(data, runs, quick):
     def task(name, parts):
         return read_task(",".join(str(data / f"{name}_{part}.npz") for part in parts))[1]
 
@@ -61,6 +64,8 @@ def evaluate_new_runs(data, runs):
         "transfer": {name: task(name, parts) for name, parts in TASKS.items()},
         "few_shot": {"cifar100": read_images(data / "cifar100_train.npz")},
     }
+    if quick:
+        sets = {"images": sets["images"], "transfer": {"cifar10": sets["transfer"]["cifar10"]}}
     for folder in sorted(runs.glob("*_[0-9]")):
         if not metrics_of(folder)["finished"]:
             continue
@@ -124,12 +129,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("runs", type=Path)
+    parser.add_argument("--quick", action="store_true")
     options = parser.parse_args()
-    evaluate_new_runs(options.data, options.runs)
+    evaluate_new_runs(options.data, options.runs, options.quick)
     scores, names = read_scores(options.runs), ["untrained", "simclr", EQUAL_TIME, *METHODS[1:]]
-    print_means(scores, names, ACCURACY)
-    print_means(scores, names, EQUIVARIANCE | {"CPU seconds": ("cpu_seconds", 0)})
-    print_differences(scores, DIFFERENCES, SUMMARY | {"centred R": EQUIVARIANCE["centred R"]})
+    print_means(scores, names, PROBE | EQUIVARIANCE | {"CPU seconds": ("cpu_seconds", 0)})
+    print_differences(scores, DIFFERENCES, SUMMARY)
+    full = {n: {s: run for s, run in scores[n].items() if run["few_shot"]} for n in names}
+    print_means(full, names, TRANSFER)
     print_means(scores, ["untrained", *METHODS[1:]], REDUNDANCY)
     sweep = ["star-mmoe-2", "star-mmoe-4", "star-mmoe", "star-mmoe-16"]
     print_means(scores, sweep, REDUNDANCY | SUMMARY)

@@ -109,6 +109,11 @@ def test_the_presets_are_the_papers(preset, expected):
     assert (config.momentum, config.weight_decay, config.schedule) == (0.9, 5e-4, "cosine")
 
 
+def test_sgd_does_not_inherit_adamws_weight_decay():
+    config = Request.read("star", None).config(None, {"data": ".", "optimizer": "SGD"}, None)
+    assert (config.lr, config.weight_decay) == (0.03, 5e-4)
+
+
 def test_an_exported_resnet_loads_in_torchvision():
     images = read_images(save_npz(Path("set.npz"), 4)).batch(range(4))["image"]
     model = TrainedEncoder(eq.ssl.Learner(eq.ssl.build_encoder("ResNet18"), eq.ssl.Augment(16)))

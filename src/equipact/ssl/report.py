@@ -115,7 +115,7 @@ def _experts(evaluation: Evaluation, pictures: bool) -> Iterator[Block]:
     yield Paragraph(
         "Redundancy is the mean canonical correlation; its null is what shuffled images give. "
         "Router distance is the share of an image's weight that the two tasks place differently."
-        + f" With {evaluation.images} images the null is near 1: give some thousands."
+        + f" With {evaluation.images} images the null is high: give some thousands."
         * few
     )
     yield Table(

@@ -2,9 +2,9 @@
 
 import copy
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import ClassVar, Literal, cast
+from typing import Any, ClassVar, Literal, cast
 
 import numpy as np
 import torch
@@ -77,6 +77,12 @@ class Star(Recipe[StarConfig]):
             **{"experts": 8, "epochs": 500},
         },
     }
+
+    @classmethod
+    def defaults(cls, settings: Mapping[str, Any]) -> Mapping[str, Any]:
+        """AdamW's weight decay would be far too strong for SGD."""
+        is_sgd = str(settings.get("optimizer")).casefold() == "sgd"
+        return {key: _PAPER[key] for key in ("lr", "weight_decay")} if is_sgd else {}
 
     @classmethod
     def prepare(cls, config: StarConfig) -> Data:
