@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -8,3 +9,4 @@ torch.set_num_threads(1)
 @pytest.fixture(autouse=True)
 def seeded():
     torch.manual_seed(0)
+    np.random.seed(0)

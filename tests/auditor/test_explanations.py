@@ -177,11 +177,13 @@ def test_sampling_off_centre(layer, remedy):
 
 
 def test_a_nonlinearity_on_sampled_directions_is_discretisation():
-    angles = torch.arange(7, dtype=torch.float64) * 2 * torch.pi / 7
-    rays = torch.stack([angles.cos(), angles.sin()])
-    model = chain(sample=lambda v: v @ rays, bend=torch.relu, integrate=lambda s: s @ rays.T)
-    report = explain(model, eq.Contract("SO(2)", "vector", "vector"), torch.randn(6, 2).double())
-    assert (report.cause, report.suspect.module) == ("discretisation", "bend")
+    from e3nn.io import SphericalTensor
+    from e3nn.nn import S2Activation
+
+    law = eq.irreps("0e+1o+2e")
+    model = S2Activation(SphericalTensor(2, 1, -1), torch.tanh, res=8)
+    report = explain(model, eq.Contract("SO(3)", law, law), torch.randn(4, 9))
+    assert (report.cause, report.suspect.op) == ("discretisation", "tanh")
 
 
 def test_a_strided_plain_filter_is_not_a_matter_of_size():

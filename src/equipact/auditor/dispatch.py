@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
 
+import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -59,7 +60,9 @@ class _Interception(TorchDispatchMode):
     def __torch_dispatch__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        return self.handler(_describe(func), args, kwargs or {})
+        # Under TorchScript some versions of torch would widen the handler's own tensors too.
+        with torch._C.DisableTorchFunction():
+            return self.handler(_describe(func), args, kwargs or {})
 
 
 @cache

@@ -144,7 +144,7 @@ class Survey:
     def random(self) -> set[str]:
         """The outputs that differ between two calls on the same input."""
         found = set()
-        for _ in range(12 if self.subject.draws_random_numbers else 1):
+        for _ in range(32 if self.subject.draws_random_numbers else 1):
             for name, gap in self.gaps(self.base, self.call(self.inputs, "a second call")).items():
                 # Parallel sums, on a GPU above all, differ in their last bits.
                 limit = 100 * max(self.eps[name], EPS32) * gap.size if self.eps[name] else 0
