@@ -83,7 +83,7 @@ def test_exact_at_every_size(name):
     net = disturbed(build()).eval()
     exported = net.export()
     sizes = SIZES if least == 1 else [(n, least + (n * 3) % (34 - least)) for n in range(least, 34)]
-    for size in [*sizes, (least, least + 1)]:
+    for size in [*sizes, (least + 1, least + 2)]:
         # The export, which need not rebuild its filters, is checked against the network.
         x = maps(net, *size, 1)
         assert defect(net, x, exported) < 1e-12
