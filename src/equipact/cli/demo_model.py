@@ -36,7 +36,8 @@ class ClipComponents(nn.Module):
 
 class ClipLength(nn.Module):
     def forward(self, pulls: Tensor) -> Tensor:
-        return pulls * (0.1 / pulls.norm(dim=-1, keepdim=True)).clamp(max=1)
+        lengths: Tensor = pulls.norm(dim=-1, keepdim=True)
+        return pulls * (lengths / 0.1).clamp(min=1).reciprocal()
 
 
 class ForceField(nn.Module):

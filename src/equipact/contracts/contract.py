@@ -102,7 +102,7 @@ class Contract:
         try:
             parameters = inspect.signature(getattr(model, "forward", model)).parameters.values()
         except ValueError:  # compiled code has no signature
-            parameters = {}.values()  # type: ignore[assignment]
+            parameters = {}.values()
         names = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
         if len(names) < len(args):
             names = list(self.inputs)

@@ -36,7 +36,8 @@ def read_array_file(path: Path) -> ImageSet:
     """Read the images of an .npz, .npy or .safetensors file."""
     arrays = read_arrays(path)
     keys = _find_keys(path, arrays)
-    images, labels, names, splits = [], [], [], []
+    labels: list[Any] = []
+    images, names, splits = [], [], []
     for (split, role), key in keys.items():
         if role != "images":
             continue

@@ -57,7 +57,7 @@ def _resample(matrix: Array, value: Tensor) -> Tensor:
         result = result + picked * torch.as_tensor(math.prod(weights)).to(flat)
     if value.dtype == torch.uint8:
         result = result.round().clamp(0, 255).to(torch.uint8)
-    return result.unflatten(-1, shape)
+    return result.reshape(value.shape)
 
 
 def _taps(place: Array, size: int, smooth: bool) -> list[tuple[Array, Array]]:
