@@ -19,7 +19,7 @@ from equipact.auditor.candidates import (
 from equipact.auditor.examination import examine_example
 from equipact.auditor.explain import surviving_group
 from equipact.auditor.findings import worst_of
-from equipact.auditor.inputs import Inputs
+from equipact.auditor.inputs import Inputs, as_arguments
 from equipact.auditor.offgrid import is_off_grid
 from equipact.auditor.outputs import Outputs, Reading
 from equipact.auditor.report import Report
@@ -36,7 +36,7 @@ from equipact.groups.base import MAX_DIM, whole_number
 from equipact.laws import Image, Law, ignore, index, point, scalar
 from equipact.laws.cartesian import Graded, Scalar
 from equipact.laws.rep import Rep
-from equipact.laws.structure import Batch, Index
+from equipact.laws.structure import Index
 
 _FIT = 1e-4
 _DEGREES = (0, 1, -1, 2, -2, 3, -3, 4, -4)
@@ -114,8 +114,7 @@ def discover(
 
 def _widest_group(inputs: Any, example: Any) -> Group:
     laws = read_laws(inputs, "inputs")
-    wrapped = isinstance(laws, tuple) and not isinstance(example, tuple | dict)
-    leaves = list(pair(laws, (example,) if wrapped else example, "inputs"))
+    leaves = list(pair(laws, as_arguments(laws, example), "inputs"))
     names = [name for leaf in leaves for name, _ in leaf.law.sizes(leaf.shape)]
     names += [leaf.law.bare.target for leaf in leaves if isinstance(leaf.law.bare, Index)]
     parts: list[Group] = [S(name) for name in dict.fromkeys(names)]
@@ -189,7 +188,7 @@ def _fit(survey: Survey, name: str, calls: Sequence[tuple[Element, Outputs]]) ->
     if not is_real(reading.value):
         options += [with_axes(index(axis), law.axes) for axis in lengths for law in options[:4]]
     named = max(options, key=lambda law: score(law, orders))
-    if isinstance(named.bare, Index | Batch):
+    if isinstance(named.bare, Index):
         return named
     law = max(_component_options(survey, reading, named, turns), key=lambda x: score(x, turns))
     if isinstance(law.bare, Graded) and group.has("scale"):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from equipact.auditor.findings import Finding, examine, examine_in_one_setting
+from equipact.auditor.findings import Finding, by_factor, examine, examine_in_one_setting
 from equipact.auditor.inputs import Inputs
 from equipact.auditor.offgrid import examine_off_grid, is_off_grid
 from equipact.auditor.subject import NATIVE, Subject
@@ -62,10 +62,7 @@ def _passes(findings: Sequence[Finding]) -> bool:
 
 def _first_and_last(probes: Sequence[Probe], last: int) -> list[Probe]:
     """Of each factor, the simplest probe and the most generic ones."""
-    by_factor: dict[str, list[Probe]] = {}
-    for probe in probes:
-        by_factor.setdefault(probe.factor, []).append(probe)
-    return [probe for ours in by_factor.values() for probe in (ours[:1] + ours[1:][-last:])]
+    return [probe for ours in by_factor(probes).values() for probe in (ours[:1] + ours[1:][-last:])]
 
 
 def _try_nearby(found: Examination, probes: Sequence[Probe]) -> None:

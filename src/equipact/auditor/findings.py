@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from equipact.auditor.nearby import dither
 from equipact.auditor.report import SEVERITY, Cause, Verdict
@@ -15,6 +16,7 @@ from equipact.groups import Probe
 
 PLAIN_FAILURE = 1e-3
 _BLURRED = 0.05
+_Test = TypeVar("_Test", Probe, Trial)
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Finding:
 
 def examine(native: Survey, probes: Sequence[Probe]) -> list[Finding]:
     """Run the probes as the user would, then in float64 wherever that leaves doubt."""
-    rounding, first = Rounding(native), _by_factor(native.run(probes))
+    rounding, first = Rounding(native), by_factor(native.run(probes))
     settled = {
         (factor, name): _plain_finding(rounding, name, trials)
         for factor, trials in first.items()
@@ -60,7 +62,7 @@ def examine(native: Survey, probes: Sequence[Probe]) -> list[Finding]:
     precise, second = rounding, first
     if doubtful and (setting := native.subject.best_precision(native.inputs)).double:
         precise = Rounding(Survey(native.subject, native.inputs, setting))
-        second = _by_factor(precise.survey.run(p for p in probes if p.factor in doubtful))
+        second = by_factor(precise.survey.run(p for p in probes if p.factor in doubtful))
     findings = []
     for (factor, name), finding in settled.items():
         if finding is None:
@@ -73,7 +75,7 @@ def examine(native: Survey, probes: Sequence[Probe]) -> list[Finding]:
 
 def examine_in_one_setting(survey: Survey, probes: Sequence[Probe]) -> list[Finding]:
     rounding = Rounding(survey)
-    grouped = _by_factor(survey.run(probes))
+    grouped = by_factor(survey.run(probes))
     return [judge(rounding, name, trials) for trials in grouped.values() for name in survey.base]
 
 
@@ -172,10 +174,10 @@ def _simplest(trials: Sequence[Trial], worst: Trial, rounding: Rounding, name: s
     return next(t for t in large if t.gaps[name].norm > rounding.floor(name, t))
 
 
-def _by_factor(trials: Iterable[Trial]) -> dict[str, list[Trial]]:
-    grouped: dict[str, list[Trial]] = {}
-    for trial in trials:
-        grouped.setdefault(trial.factor, []).append(trial)
+def by_factor(tests: Iterable[_Test]) -> dict[str, list[_Test]]:
+    grouped: dict[str, list[_Test]] = {}
+    for test in tests:
+        grouped.setdefault(test.factor, []).append(test)
     return grouped
 
 

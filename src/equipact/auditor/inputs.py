@@ -15,7 +15,7 @@ from torch import Tensor
 from equipact.auditor.values import as_tensor, centred, difference, epsilon, fields, norm, widen
 from equipact.contracts import Contract
 from equipact.contracts.containers import Path, replace_leaves
-from equipact.contracts.leaves import Leaf, number_kind
+from equipact.contracts.leaves import Laws, Leaf, number_kind
 from equipact.errors import ContractError, suggest
 from equipact.groups import Domain, Element
 from equipact.laws import Image, fixed, ignore, point
@@ -31,8 +31,7 @@ class Inputs:
 
     @classmethod
     def read(cls, contract: Contract, example: Any) -> Inputs:
-        if isinstance(contract.inputs, tuple) and not isinstance(example, tuple | dict):
-            example = (example,)
+        example = as_arguments(contract.inputs, example)
         leaves = tuple(contract.leaves("inputs", example))
         tracked = (leaf.path for leaf in leaves if getattr(leaf.value, "requires_grad", False))
         return cls(contract, example, leaves, frozenset(tracked))
@@ -133,6 +132,12 @@ class Inputs:
             f"The group permutes the axis {axis}, but no input names it. "
             + (suggest(axis, lengths) if lengths else f"Write laws such as point[{axis}].")
         )
+
+
+def as_arguments(laws: Laws, example: Any) -> Any:
+    """A lone value stands for a tuple of one positional argument."""
+    lone = isinstance(laws, tuple) and not isinstance(example, tuple | dict)
+    return (example,) if lone else example
 
 
 def _in_float64(value: Any) -> Any:

@@ -18,7 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from equipact.auditor.findings import Finding
+from equipact.auditor.findings import Finding, by_factor
 from equipact.auditor.inputs import Inputs
 from equipact.auditor.outputs import Outputs, radius, residuals
 from equipact.auditor.rounding import Rounding
@@ -64,8 +64,7 @@ def examine_off_grid(
     rounding, waves = Rounding(survey), _Waves(survey)
     trials = [survey.trial(probe.element, PREFIX + probe.factor) for probe in probes]
     findings = []
-    for factor in dict.fromkeys(trial.factor for trial in trials):
-        ours = [trial for trial in trials if trial.factor == factor]
+    for factor, ours in by_factor(trials).items():
         for name in survey.base:
             found = Finding(factor, name, "broken", rounding, ours)
             exact = [f for f in on_grid if f.output == name and PREFIX + f.factor == factor]
