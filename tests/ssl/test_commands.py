@@ -144,13 +144,13 @@ def test_a_run_runs_no_file_until_the_user_names_it(monkeypatch, capsys):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     Path("my_encoder.py").write_text(FACTORY + "open('ran', 'w').close()")
     trained(save_npz(Path("set.npz"), 12), encoder="my_encoder.py:build", width=None)
-    del sys.modules["my_encoder"]
+    del sys.modules["_user_my_encoder"]
     Path("ran").unlink()
     assert command("embed run set.npz --out f.csv") == 2
     assert "--encoder my_encoder.py:build" in capsys.readouterr().err
     assert not Path("ran").exists()
     assert command("embed run set.npz --out f.csv --encoder my_encoder.py:build") == 0
-    del sys.modules["my_encoder"]
+    del sys.modules["_user_my_encoder"]
     with Path("f.csv").open() as file:
         rows = list(csv.DictReader(file))
     assert (len(rows), len(rows[0]), rows[1]["name"], rows[1]["class"]) == (12, 8, "images[1]", "1")

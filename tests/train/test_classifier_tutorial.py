@@ -17,5 +17,5 @@ def test_the_tutorial_runs(tmp_path, monkeypatch, capsys):
     follow("classifier", SMALLER)
     printed = capsys.readouterr().out
     assert "D(4): holds" in printed
-    assert "'classes': ['disc', 'square', 'triangle']" in printed
+    assert "3 x 24 x 24 images in [0, 1], and gives the logits of 3 classes" in printed
     assert len(Path("discs.csv").read_text().splitlines()) == 5

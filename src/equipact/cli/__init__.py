@@ -1,11 +1,12 @@
 """The `equipact` command. Command modules import torch only inside their functions."""
 
 import sys
+import traceback
 from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError
 
-from equipact.cli import audit, check_data, demo, embed, rollout, runs, train
+from equipact.cli import audit, check_data, demo, embed, export, rollout, runs, train
 from equipact.cli.loading import users_frames
 from equipact.errors import EquipactError, ModelError
 
@@ -26,7 +27,7 @@ app.command(runs.card, name="card")
 app.command(check_data.check_data, name="check-data")
 app.command(rollout.rollout, name="rollout")
 app.command(embed.embed, name="embed")
-app.command(embed.export, name="export")
+app.command(export.export, name="export")
 
 
 def run(arguments: Sequence[str] | None = None) -> int:
@@ -42,4 +43,11 @@ def run(arguments: Sequence[str] | None = None) -> int:
 
 
 def main() -> None:
-    sys.exit(run())
+    # A pipe on Windows cannot hold every sign that a report uses.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        sys.exit(run())
+    except Exception:
+        # Python's own status for a crash is 1, which here means "broken".
+        traceback.print_exc()
+        sys.exit(BAD_USAGE)

@@ -82,7 +82,7 @@ def audit(
     # The model's own printing must not spoil the JSON.
     with redirect_stdout(sys.stderr), _progress() as progress:
         stated = load_contract(contract, _named_arrays(contents[0]))
-        built = _on_device(load_model(model, weights), device)
+        built = load_model(model, weights, device)
         examples = [arrange(content, stated.inputs, built, numpy) for content in contents]
         report = auditor.audit(
             built,
@@ -152,7 +152,7 @@ def discover(
     contents = list(read_files(input, 1, _positive(size, "--size")))
     laws = read_laws(_input_laws(law, contract, contents[0]), "inputs")
     with redirect_stdout(sys.stderr):
-        built = _on_device(load_model(model, weights), device)
+        built = load_model(model, weights, device)
         examples = [arrange(content, laws, built, numpy) for content in contents]
         found = auditor.discover(built, laws, examples, group=group, seed=seed)
     show(found, json, save)
@@ -208,13 +208,6 @@ def _positive(value: Any, flag: str) -> Any:
     if value is not None and not 0 < value <= 100_000:
         raise InputError(f"{flag} must be from 1 to 100,000, got {value}.")
     return value
-
-
-def _on_device(model: Any, device: str | None) -> Any:
-    try:
-        return model.to(device) if device and hasattr(model, "to") else model
-    except (RuntimeError, AssertionError) as error:
-        raise InputError(f"--device {device} cannot be used: {error}") from None
 
 
 @contextmanager

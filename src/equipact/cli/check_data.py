@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from equipact.cli.flags import Files, Switch, TextList, show
+from equipact.cli.loading import load_contract, load_model
 from equipact.render import report_format
+from equipact.user_code import load_object
 
 _MOST_IMAGES = 10_000
 
@@ -17,7 +19,7 @@ def check_data(
     contract: str,
     input_key: TextList = (),
     target_key: TextList = (),
-    groups: str | None = None,
+    group_key: str | None = None,
     relabel: str | None = None,
     level: float = 0.05,
     tolerance: float = 1e-4,
@@ -41,7 +43,7 @@ def check_data(
         The file's keys for the inputs, as KEY or NAME=KEY. By default the contract's own names.
     target_key
         The file's keys for the labels, likewise. Only these are checked.
-    groups
+    group_key
         The key that names each sample's trajectory or molecule, if samples share those.
     relabel
         file.py:factory that returns an ASE calculator, or a function from a batch of inputs to
@@ -65,21 +67,19 @@ def check_data(
     save
         Also write the report here: .html, .json or .md. May be repeated.
     """
+    for path in save:
+        report_format(path)
     from rich.console import Console
 
     from equipact import datacheck
-    from equipact.cli.loading import load_contract, load_model, load_object
     from equipact.datacheck.files import Names, first_example, read_data
 
-    for path in save:
-        report_format(path)
-    names = Names(input_key, target_key, groups)
-    stated = load_contract(
-        contract, first_example(data, names) if "cloud" in contract.lower() else None
-    )
-    labeller = None if relabel is None else load_model(relabel)
-    factory = None if model is None else load_object(model)
+    names = Names(input_key, target_key, group_key)
     with redirect_stdout(sys.stderr), Console(stderr=True).status("Reading") as status:
+        example = first_example(data, names) if "cloud" in contract.lower() else None
+        stated = load_contract(contract, example)
+        labeller = None if relabel is None else load_model(relabel)
+        factory = None if model is None else load_object(model)
         file = read_data(
             data,
             stated,

@@ -1,12 +1,11 @@
-"""`equipact embed` and `export`, and the flags that `evaluate` has for image encoders."""
+"""`equipact embed`, and the flags that `evaluate` has for image encoders."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from cyclopts import Parameter
 
-from equipact.cli.flags import Switch, Texts
-from equipact.errors import InputError
+from equipact.cli.flags import Switch, Texts, check_suffix
 
 
 @Parameter(name="*", group="Image encoders")
@@ -97,8 +96,10 @@ def embed(
     from equipact.ssl.encoders import feature_width
     from equipact.ssl.features import write_features
     from equipact.train.storage import replacing
+    from equipact.train.use import check_out
 
-    _check_out(out, (".npz", ".npy", ".csv"), overwrite, run, data)
+    check_suffix(out, ".npz", ".npy", ".csv")
+    check_out(out, Path(run), overwrite, data)
     opened = open_encoder(run, device, weights=weights, trusted=encoder)
     side = opened.size if size is None else size
     images = read_images(data, size=side, channels=3, dataset=dataset)
@@ -109,47 +110,3 @@ def embed(
         write_features(partial, features, images)
     skipped = f"; skipped {len(images.skipped):,} unreadable" if images.skipped else ""
     print(f"Wrote {width:,} features for each of {len(images):,} image(s) to {out}{skipped}.")
-
-
-def export(run: Path, *, out: Path, encoder: str | None = None, overwrite: Switch = False) -> None:
-    """Write a star run's encoder alone, as a state dict that loads without Equipact.
-
-    Parameters
-    ----------
-    run
-        The run folder.
-    out
-        The file to write: .safetensors, .pt or .pth.
-    encoder
-        Run this file.py:factory, for a run that was trained with it.
-    overwrite
-        Replace the output if it exists.
-    """
-    from equipact.cli.encoders import open_star_run
-    from equipact.ssl.exports import write_export
-    from equipact.train.storage import replacing
-
-    _check_out(out, (".safetensors", ".pt", ".pth"), overwrite, str(run))
-    record, model = open_star_run(run, "cpu", encoder)
-    name, width = record.config.encoder, record.config.width  # type: ignore[attr-defined]
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(out) as partial:
-        facts = write_export(partial, model, name, width)
-    print(
-        f"Wrote the {name} encoder to {out}. It takes {model.size} x {model.size} RGB images in "
-        f"[0, 1], normalised with mean {facts['mean']} and deviation {facts['deviation']}."
-    )
-
-
-def _check_out(
-    out: Path, suffixes: tuple[str, ...], overwrite: bool, run: str, data: Path | None = None
-) -> None:
-    from equipact.train.run import check_not_own
-
-    if out.suffix.lower() not in suffixes or out.is_dir():
-        raise InputError(f"--out must be a file that ends in {', '.join(suffixes)}; got {out}.")
-    check_not_own(Path(run), out)
-    if out.exists() and data is not None and data.exists() and out.samefile(data):
-        raise InputError(f"--out would replace the input, {data}. Give another name.")
-    if out.exists() and not overwrite:
-        raise InputError(f"{out} exists. Replace it with --overwrite, or give another --out.")

@@ -17,12 +17,13 @@ from equipact.cli.loading import read_state
 from equipact.data import ImageSet, read_images
 from equipact.errors import InputError
 from equipact.ssl import tasks
-from equipact.ssl.backbones import RESNETS, import_factory, is_factory
+from equipact.ssl.backbones import RESNETS, import_factory
 from equipact.ssl.exports import read_export
 from equipact.ssl.learner import TrainedEncoder
 from equipact.ssl.results import History
 from equipact.train.run import HISTORY, RECORD, Run, open_run, usable_device
 from equipact.train.settings import check_paths
+from equipact.user_code import names_file
 
 USUAL_SIZE = 224
 ENOUGH_IMAGES = 1000
@@ -45,14 +46,14 @@ def is_encoder(word: str) -> bool:
         return (path / RECORD).is_file() and open_run(path).recipe_name == "star"
     is_file = path.suffix.lower() == ".safetensors"
     kind = word.casefold().partition(":")[0]
-    return is_file or is_factory(word) or kind in ("small", "group", "timm", *RESNETS)
+    return is_file or names_file(word) or kind in ("small", "group", "timm", *RESNETS)
 
 
 def open_star_run(folder: Path, device: str, trusted: str | None) -> tuple[Run, TrainedEncoder]:
     run = open_run(folder)
     if run.recipe_name != "star":
         raise InputError(f"{folder} is a run of {run.recipe_name}, and only star trains encoders.")
-    import_factory(trusted or "")
+    import_factory(trusted)
     return run, cast(TrainedEncoder, run.load_model(device))
 
 
@@ -68,7 +69,7 @@ def open_encoder(
     if is_run:
         run, model = open_star_run(path, device, trusted)
         return Opened(model, model.size, lambda: _bare(run.new_model()).to(device), run)
-    import_factory((trusted or "") if is_export else word)
+    import_factory(trusted if is_export else word)
     if is_export:
         (name, width, size), weights = read_export(path), path
     downloads = weights is None and name.casefold().partition(":")[0] in ("timm", *RESNETS)
@@ -86,7 +87,7 @@ def open_encoder(
     if weights:
         _load(encoder.backbone, weights, name)
     # A factory may load weights of its own, so what it returns is no untrained baseline.
-    has_twin = (weights or downloads) and not is_factory(name)
+    has_twin = (weights or downloads) and not names_file(name)
     return Opened(encoder, size, build if has_twin else None)
 
 

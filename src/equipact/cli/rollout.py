@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from equipact.cli.flags import Files, Switch, show
+from equipact.cli.loading import load_model
 from equipact.errors import InputError
 from equipact.render import report_format
 
@@ -27,6 +28,7 @@ def rollout(
     integrator: str | None = None,
     reference: str | None = None,
     seed: int = 0,
+    device: str | None = None,
     json: Switch = False,
     save: Files = (),
 ) -> None:
@@ -52,22 +54,23 @@ def rollout(
         file.py:factory that returns the true calculator or step function.
     seed
         Seeds the velocities, the systems and the test motions.
+    device
+        Where the model runs, such as cuda.
     json
         Print JSON in place of the tables.
     save
         Also write the report here: .html (with plots), .json or .md. May be repeated.
     """
-    from equipact.cli.loading import load_model
-    from equipact.train import open_run
-
     for path in save:
         report_format(path)
+    from equipact.train import open_run
+
     run = open_run(model) if Path(model).is_dir() or ":" not in model else None
     with redirect_stdout(sys.stderr):
         truth = None if reference is None else load_model(reference)
         given = {"timestep_fs": timestep, "temperature": temperature, "integrator": integrator}
         options = {name: value for name, value in given.items() if value is not None}
-        loaded = _trained(run) if run else load_model(model)
+        loaded = _trained(run, device or "cpu") if run else load_model(model, device=device)
         if hasattr(loaded, "get_forces"):
             report = _atoms(loaded, input, _or(steps, 2000), reference=truth, seed=seed, **options)
         elif temperature is not None or integrator is not None:
@@ -87,11 +90,11 @@ def _or(steps: int | None, default: int) -> int:
     return default if steps is None else steps
 
 
-def _trained(run: "Run") -> Any:
+def _trained(run: "Run", device: str) -> Any:
     if run.recipe_name == "forces":
         from equipact.interop import EquipactCalculator
 
-        return EquipactCalculator(run.folder)
+        return EquipactCalculator(run.folder, device=device)
     if run.recipe_name != "nbody":
         raise InputError(
             f"{run.folder} is a run of {run.recipe_name}, which has no dynamics. "
@@ -102,7 +105,7 @@ def _trained(run: "Run") -> Any:
             f"{run.folder} predicts no velocities, so it cannot take a second step. "
             "Train it with --velocity-weight above 0, on data with y_velocity."
         )
-    return run.load_model()
+    return run.load_model(device)
 
 
 def _atoms(calculator: Any, file: Path | None, steps: int, **options: Any) -> "RolloutReport":
@@ -144,8 +147,8 @@ def _function(step: Any, file: Path | None, steps: int, **options: Any) -> "Roll
         )
     x, v = arrays["x"], arrays["v"]
     if isinstance(step, torch.nn.Module):
-        dtype = next(step.eval().parameters(), torch.tensor(x)).dtype
-        x, v = torch.tensor(x, dtype=dtype), torch.tensor(v, dtype=dtype)
+        weight = next(step.eval().parameters(), torch.tensor(x))
+        x, v = weight.new_tensor(x), weight.new_tensor(v)
     energy, masses = getattr(step, "energy", None), arrays.get("masses")
     return dynamics.rollout(step, x, v, steps=steps, energy=energy, masses=masses, **options)
 
@@ -176,7 +179,7 @@ def _particles(
 
     @torch.no_grad()
     def step(x: Any, v: Any) -> Any:
-        return model(*map(weight.new_tensor, (x, v, charge)))
+        return [part.cpu() for part in model(*map(weight.new_tensor, (x, v, charge)))]
 
     if simulator is None:
         return dynamics.rollout(step, x, v, steps=steps, dt=dt, reference=truth, seed=seed)

@@ -1,13 +1,12 @@
 """Encoders by name: the built-in ones, torchvision's, timm's, and the user's own."""
 
-import importlib.util
-import sys
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from equipact.errors import InputError, ModelError, require, suggest
+from equipact import user_code
+from equipact.errors import InputError, require, suggest
 from equipact.ssl.encoders import Encoder, SmallEncoder
 
 RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152")
@@ -33,7 +32,7 @@ def build_encoder(name: str, *, width: int | None = None, pretrained: bool = Fal
     if pretrained and kind not in (*RESNETS, "timm"):
         raise InputError(f"Only torchvision and timm have pretrained weights, not {name}.")
     sizes = {"width": width} if width else {}
-    if is_factory(name):
+    if user_code.names_file(name):
         return Encoder(_call_factory(name))
     if plain == "small":
         return Encoder(SmallEncoder(**sizes))
@@ -51,48 +50,22 @@ def build_encoder(name: str, *, width: int | None = None, pretrained: bool = Fal
         raise InputError(f"Cannot get {name}: {error}") from error
 
 
-def is_factory(name: str) -> bool:
-    return name.rpartition(":")[0].casefold().endswith(".py")
-
-
-def import_factory(name: str) -> None:
+def import_factory(name: str | None) -> None:
     """Run the file of "file.py:factory". Call it only for a name that the user has typed."""
-    if not is_factory(name):
-        return
-    file = Path(name.rpartition(":")[0]).expanduser().resolve()
-    if not file.is_file():
-        raise InputError(f"There is no file {file}. Check the path in {name}.")
-    if (known := sys.modules.get(file.stem)) and getattr(known, "__file__", "") == str(file):
-        return
-    if known or file.stem in sys.stdlib_module_names:
-        raise InputError(f"Python already has a module called {file.stem}. Rename {file}.")
-    spec: Any = importlib.util.spec_from_file_location(file.stem, file)
-    sys.modules[file.stem] = module = importlib.util.module_from_spec(spec)
-    sys.path.append(str(file.parent))
-    try:
-        spec.loader.exec_module(module)
-    except Exception as error:
-        del sys.modules[file.stem]
-        raise ModelError(f"Importing {file} raised {error!r}") from error
+    if name and user_code.names_file(name):
+        user_code.load_object(name)
 
 
 def _call_factory(name: str) -> nn.Module:
     """A run folder can name a factory, so this imports nothing: a shared run must run no code."""
-    file, _, function = name.rpartition(":")
-    stem = Path(file).stem
-    if stem not in sys.modules or stem in sys.stdlib_module_names:
+    file = Path(name.rpartition(":")[0])
+    module = user_code.imported_file(file)
+    if module is None:
         raise InputError(
             f"This encoder is built by {name}, and loading runs no file on its own. If you trust "
-            f"it, add --encoder {name} to embed, export or evaluate. In Python, import {stem}."
+            f"it, add --encoder {name} to embed, export or evaluate. In Python, import {file.stem}."
         )
-    names = vars(sys.modules[stem])
-    if function not in names:
-        public = [key for key, value in names.items() if callable(value) and key[0] != "_"]
-        raise InputError(f"{file} has no {function!r}. {suggest(function, public)}")
-    try:
-        backbone = names[function]()
-    except Exception as error:
-        raise ModelError(f"Calling {name} with no arguments raised {error!r}") from error
+    backbone = user_code.call_factory(user_code.member(module, name), name)
     if not isinstance(backbone, nn.Module):
         raise InputError(f"{name} must return a torch module, not {type(backbone).__name__}.")
     return backbone

@@ -52,6 +52,17 @@ def evaluate(
     }
 
 
+def check_out(out: Path, folder: Path, overwrite: bool, source: Path | None = None) -> None:
+    """Refuse an output that would replace the input, a file of the run, or unasked any other."""
+    if out.is_dir():
+        raise InputError(f"--out must be a file, and {out} is a folder.")
+    check_not_own(folder, out)
+    if out.exists() and source is not None and source.exists() and out.samefile(source):
+        raise InputError(f"--out would replace the input, {source}. Give another name.")
+    if out.exists() and not overwrite:
+        raise InputError(f"{out} exists. Replace it with --overwrite, or give another --out.")
+
+
 def predict(
     folder: str | Path,
     source: str | Path,
@@ -69,14 +80,8 @@ def predict(
     source, out = Path(source), Path(out)
     if not source.exists():
         raise InputError(f"{source} does not exist.")
-    if out.is_dir():
-        raise InputError(f"--out must be a file, and {out} is a folder.")
-    if out.exists() and out.samefile(source):
-        raise InputError(f"--out would replace the input, {source}. Give another name.")
-    if out.exists() and not overwrite:
-        raise InputError(f"{out} exists. Replace it with --overwrite, or give another --out.")
     run = open_run(folder)
-    check_not_own(run.folder, out)
+    check_out(out, run.folder, overwrite, source)
     model = run.load_model(device)
     out.parent.mkdir(parents=True, exist_ok=True)
     with replacing(out) as partial, torch.no_grad(), torch.random.fork_rng(devices=[]):

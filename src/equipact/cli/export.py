@@ -1,0 +1,71 @@
+"""`equipact export`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from equipact.cli.flags import Switch, check_suffix
+from equipact.errors import InputError
+
+
+def export(run: Path, *, out: Path, encoder: str | None = None, overwrite: Switch = False) -> None:
+    """Write a trained image classifier or encoder in a form that needs no Equipact.
+
+    Parameters
+    ----------
+    run
+        The run folder.
+    out
+        The file to write. A .pt2 file is the whole model, for torch.export.load. An encoder can
+        also be its backbone's state dict, as .safetensors, .pt or .pth.
+    encoder
+        Run this file.py:factory, for a run that was trained with it.
+    overwrite
+        Replace the output if it exists.
+    """
+    from equipact.ssl.backbones import import_factory
+    from equipact.ssl.exports import write_export
+    from equipact.train import open_run
+    from equipact.train.storage import replacing
+    from equipact.train.use import check_out
+
+    record = open_run(run)
+    is_encoder = record.recipe_name == "star"
+    if not is_encoder and "classes" not in record.metadata:
+        raise InputError(
+            f"{run} is a run of {record.recipe_name}, and only image classifiers and encoders can "
+            "be exported. Use this one through equipact predict, or eq.load in Python."
+        )
+    check_suffix(out, ".pt2", *((".safetensors", ".pt", ".pth") if is_encoder else ()))
+    check_out(out, run, overwrite)
+    import_factory(encoder)
+    model: Any = record.load_model()
+    shape = [3, model.size, model.size] if is_encoder else record.metadata["shape"]
+    takes = f"It takes batches of {' x '.join(map(str, shape))} images in [0, 1]"
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(out) as partial:
+        if not is_encoder:
+            facts = {"shape": shape, "classes": record.metadata["classes"]}
+            _write_program(partial, model.export(), facts)
+            takes += f", and gives the logits of {len(facts['classes']):,} classes"
+        elif out.suffix.lower() == ".pt2":
+            _write_program(partial, model.learner.encoder, {"shape": shape})
+        else:
+            settings = record.config.model_dump()
+            facts = write_export(partial, model, settings["encoder"], settings["width"])
+            takes += f", normalised with mean {facts['mean']} and deviation {facts['deviation']}"
+    print(f"Wrote {out}. {takes}.")
+
+
+def _write_program(path: Path, model: Any, facts: dict[str, Any]) -> None:
+    import torch
+
+    # The archive cannot tell where a channels-last weight ends.
+    for weight in model.parameters():
+        weight.data = weight.data.contiguous()
+    images = next(model.parameters()).new_zeros(2, *facts["shape"])
+    program = torch.export.export(
+        model.eval(), (images,), dynamic_shapes=({0: torch.export.Dim.AUTO},)
+    )
+    with path.open("wb") as file:
+        torch.export.save(program, file, extra_files={"equipact.json": json.dumps(facts)})
