@@ -87,7 +87,7 @@ def compare(field, steps=400):
         BATCH,
         example,
         tolerance=eq.Tolerance(absolute=model.bound),
-        samples=2,
+        trials=2,
         explain=False,
     )
     return found | {"weight": model.weight.item(), "bound": model.bound, "audit": audit}

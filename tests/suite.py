@@ -61,7 +61,7 @@ def _moved(tensor, step, rng):
 
 
 def assert_holds(model, example, name="model"):
-    report = eq.audit(model, model.contract, example, samples=1, explain=False)
+    report = eq.audit(model, model.contract, example, trials=1, explain=False)
     assert report.verdict == "holds", f"{name}:\n{report}"
 
 

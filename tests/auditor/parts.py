@@ -41,7 +41,7 @@ def gated(v):
 
 
 def quick(model, contract, example, **options):
-    return eq.audit(model, contract, example, **{"samples": 2, "explain": False, **options})
+    return eq.audit(model, contract, example, **{"trials": 2, "explain": False, **options})
 
 
 def sobel():

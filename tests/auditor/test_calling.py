@@ -98,7 +98,7 @@ def test_the_users_exception_is_shown_as_theirs_with_the_element():
         (VECTORS, [], {}, "empty"),
         (VECTORS, torch.ones(3), {"tolerance": -1}, "0 or more"),
         (VECTORS, torch.ones(3), {"tolerance": {"force": 1}}, "no output 'force'"),
-        (VECTORS, torch.ones(3), {"samples": 10**9}, "from 1 to 10,000"),
+        (VECTORS, torch.ones(3), {"trials": 10**9}, "from 1 to 10,000"),
     ],
 )
 def test_bad_input_names_the_remedy(contract, example, options, message):

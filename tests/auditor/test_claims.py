@@ -61,7 +61,7 @@ def test_an_ase_calculator_on_a_perfect_crystal_and_a_molecule():
     calculator, crystal = LennardJones(sigma=2.3, rc=4.0, smooth=True), bulk("Cu")
     crystal.calc = calculator
     energy = crystal.get_potential_energy()
-    report = quick(calculator, "potential", [crystal * (2, 1, 1), molecule("NH3")], samples=1)
+    report = quick(calculator, "potential", [crystal * (2, 1, 1), molecule("NH3")], trials=1)
     assert report.verdict == "holds"
     assert [claim.name for claim in report.claims] == [GRADIENT, WRAPPING, DOUBLING]
     assert calculator.results["energy"] == energy

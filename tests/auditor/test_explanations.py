@@ -15,7 +15,7 @@ DENSE = eq.presets.dense_image()
 
 
 def explain(model, contract, example):
-    report = eq.audit(model, contract, example, samples=2)
+    report = eq.audit(model, contract, example, trials=2)
     assert report.verdict == "broken"
     return report
 

@@ -16,7 +16,7 @@ def failure():
     model = nn.Sequential()
     model.add_module("<b>centre</b>", Apply(lambda pos: (pos - pos.mean(0)).relu()))  # <script>
     points = torch.randn(5, 3, generator=torch.Generator().manual_seed(0))
-    return model, points, eq.audit(model, FIELD, points, samples=2)
+    return model, points, eq.audit(model, FIELD, points, trials=2)
 
 
 def test_json_has_the_fixed_keys_and_opens_whole(failure, tmp_path):

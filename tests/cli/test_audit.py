@@ -45,7 +45,7 @@ def wrapped():
     layer = nn.Linear(1, 1)
     return lambda pos: layer(torch.pdist(pos)[:, None]).sum()
 """
-FIELD = ["audit", "my models.py:Field", "--contract", "field.toml", "--samples", "1"]
+FIELD = ["audit", "my models.py:Field", "--contract", "field.toml", "--trials", "1"]
 
 
 @pytest.fixture(autouse=True)

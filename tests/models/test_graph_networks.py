@@ -28,7 +28,7 @@ def cloud(*shape):
 
 def broken_under(group, model):
     contract = eq.Contract(group, model.contract.inputs, model.contract.outputs)
-    report = eq.audit(model.eval(), contract, {"pos": cloud(), "z": Z}, samples=1, explain=False)
+    report = eq.audit(model.eval(), contract, {"pos": cloud(), "z": Z}, trials=1, explain=False)
     return report.verdict == "broken"
 
 

@@ -33,12 +33,12 @@ class Examination:
 
 
 def examine_example(
-    subject: Subject, inputs: Inputs, samples: int, only: Group | None = None
+    subject: Subject, inputs: Inputs, trials: int, only: Group | None = None
 ) -> Examination:
     """With `only`, test that factor of the contract's group alone."""
     group = only or inputs.contract.group
     inputs.axis_lengths()
-    probes = group.probes(random_stream(subject.seed, "probes"), inputs.domain(), samples)
+    probes = group.probes(random_stream(subject.seed, "probes"), inputs.domain(), trials)
     if not probes:
         raise ContractError(
             f"{group} has no element but the identity, so there is nothing to test."

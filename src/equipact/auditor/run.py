@@ -19,7 +19,7 @@ from equipact.errors import ContractError, InputError
 from equipact.groups import Element
 from equipact.groups.base import whole_number
 
-MAX_SAMPLES = 10_000
+MAX_TRIALS = 10_000
 MAX_SEED = 2**63
 
 
@@ -30,7 +30,7 @@ def audit(
     *,
     tolerance: Tolerances = None,
     seed: int = 0,
-    samples: int = 8,
+    trials: int = 8,
     training: bool = False,
     explain: bool = True,
     progress: Callable[[int], None] | None = None,
@@ -39,7 +39,7 @@ def audit(
 
     `model` is a module, a function or an ASE calculator; it is left as it was. `contract` may be
     a preset's name. `tolerance` is a relative defect or a `Tolerance`, or a dict or tuple of
-    those by output. `samples` is the number of random elements of a continuous group. A module
+    those by output. `trials` is the number of random elements of a continuous group. A module
     runs in eval mode unless `training`. With `explain`, a failure is traced to its line and
     cause. `progress` is told the number of model calls so far.
 
@@ -50,11 +50,11 @@ def audit(
     ('broken', 'relu')
     """
     seed = whole_number(seed, "seed", 0, MAX_SEED)
-    samples = whole_number(samples, "samples", 1, MAX_SAMPLES)
+    trials = whole_number(trials, "trials", 1, MAX_TRIALS)
     examples = read_examples(contract, example)
     with borrowed(model, seed, training) as subject:
         subject.progress = progress
-        examinations = [examine_example(subject, inputs, samples) for inputs in examples]
+        examinations = [examine_example(subject, inputs, trials) for inputs in examples]
         return assemble(examinations, tolerance, training, explain)
 
 

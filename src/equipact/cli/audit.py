@@ -24,7 +24,7 @@ def audit(
     tolerance: Texts = (),
     absolute_tolerance: Texts = (),
     seed: int = 0,
-    samples: int = 8,
+    trials: int = 8,
     frames: int = 3,
     size: int | None = None,
     device: str | None = None,
@@ -55,7 +55,7 @@ def audit(
         The same for the largest error, in the output's own units.
     seed
         Chooses the random elements.
-    samples
+    trials
         The number of random elements of a continuous group.
     frames
         How many frames of each structure file to use.
@@ -90,7 +90,7 @@ def audit(
             examples,
             tolerance=tolerances,
             seed=seed,
-            samples=samples,
+            trials=trials,
             training=training,
             progress=progress,
         )

@@ -95,8 +95,8 @@ class Group(ABC):
         return elements[rng.integers(len(elements))]
 
     @abstractmethod
-    def probes(self, rng: np.random.Generator, domain: Domain, samples: int) -> list[Probe]:
-        """Test elements, simplest first in each factor, with up to `samples` random ones."""
+    def probes(self, rng: np.random.Generator, domain: Domain, trials: int) -> list[Probe]:
+        """Test elements, simplest first in each factor, with up to `trials` random ones."""
 
     @abstractmethod
     def __str__(self) -> str: ...
@@ -137,8 +137,8 @@ class Product(Group):
         matrices = [g.matrix for part in self.parts for g in part.elements()]
         return tuple(Element(matrix, group=self) for matrix in close(np.array(matrices)))
 
-    def probes(self, rng: np.random.Generator, domain: Domain, samples: int) -> list[Probe]:
-        by_part = [part.probes(rng, domain, samples) for part in self.parts]
+    def probes(self, rng: np.random.Generator, domain: Domain, trials: int) -> list[Probe]:
+        by_part = [part.probes(rng, domain, trials) for part in self.parts]
         probes = [probe for found in by_part for probe in found]
         # A shift has no meaning on the canvas of an image that was turned off the grid.
         usable = [

@@ -38,11 +38,11 @@ class Generated(Group):
     def elements(self) -> tuple[Element, ...]:
         return self._elements if self.is_finite else super().elements()
 
-    def probes(self, rng: np.random.Generator, domain: Domain, samples: int) -> list[Probe]:
+    def probes(self, rng: np.random.Generator, domain: Domain, trials: int) -> list[Probe]:
         if self.is_finite:
-            return finite_probes(self.elements(), rng, samples)
+            return finite_probes(self.elements(), rng, trials)
         basis = np.array([x / np.linalg.norm(x, 2) for x in np.array(self.lie)])
-        sizes = (0.01, 2.5, *np.ones(samples))
+        sizes = (0.01, 2.5, *np.ones(trials))
         mixes = [size * rng.normal(size=len(basis)) / np.sqrt(len(basis)) for size in sizes]
         flows = [*expm(basis), *(expm(np.tensordot(mix, basis, 1)) for mix in mixes)]
         jumps = [np.array(matrix) for matrix in self.matrices]

@@ -27,14 +27,14 @@ class T(Group):
     def dim(self) -> int:
         return self.n
 
-    def probes(self, rng: np.random.Generator, domain: Domain, samples: int) -> list[Probe]:
+    def probes(self, rng: np.random.Generator, domain: Domain, trials: int) -> list[Probe]:
         length = domain.length
         steps = [float(f"{length:.0e}") * np.eye(self.n)[0]]
         steps += [size * length * rng.normal(size=self.n) for size in (0.01, _FAR)]
         if domain.centre is not None and np.linalg.norm(domain.centre) > 3 * length:
             # Far from the origin a saturating fault looks constant, so bring the cloud home.
             steps.append(length * rng.normal(size=self.n) - domain.centre)
-        steps += [length * rng.normal(size=self.n) for _ in range(max(1, samples // 4))]
+        steps += [length * rng.normal(size=self.n) for _ in range(max(1, trials // 4))]
         return [Probe("translation", Element(translation=step, group=self)) for step in steps]
 
     def __str__(self) -> str:
@@ -48,8 +48,8 @@ class Scaling(Group):
 
     kind = "scale"
 
-    def probes(self, rng: np.random.Generator, domain: Domain, samples: int) -> list[Probe]:
-        factors = [2.0, 1.01, 0.1, 10.0, *np.exp(rng.uniform(-1, 1, max(1, samples // 4)))]
+    def probes(self, rng: np.random.Generator, domain: Domain, trials: int) -> list[Probe]:
+        factors = [2.0, 1.01, 0.1, 10.0, *np.exp(rng.uniform(-1, 1, max(1, trials // 4)))]
         return [Probe("scale", Element(scale=float(factor), group=self)) for factor in factors]
 
     def __str__(self) -> str:
@@ -67,12 +67,12 @@ class Shift(Group):
     def __post_init__(self) -> None:
         whole_number(self.step, "The step of a shift", 1, 65_536)
 
-    def probes(self, rng: np.random.Generator, domain: Domain, samples: int) -> list[Probe]:
+    def probes(self, rng: np.random.Generator, domain: Domain, trials: int) -> list[Probe]:
         counts = [max(2, size // self.step) for size in domain.canvas or (16 * self.step,) * 2]
         multiples = [(1, 0), (0, 1), (counts[0] // 2, counts[1] // 2)]
         multiples += [
             (int(rng.integers(1, counts[0])), int(rng.integers(1, counts[1])))
-            for _ in range(max(1, samples // 2))
+            for _ in range(max(1, trials // 2))
         ]
         return [
             Probe(

@@ -35,18 +35,18 @@ class S(Group):
     def permuted_axes(self) -> tuple[str, ...]:
         return (self.axis,)
 
-    def probes(self, rng: np.random.Generator, domain: Domain, samples: int) -> list[Probe]:
+    def probes(self, rng: np.random.Generator, domain: Domain, trials: int) -> list[Probe]:
         graphs = domain.graphs.get(self.axis, np.zeros(0, dtype=int))
         return [
             Probe(f"permutation of {self.axis}", Element(permutations={self.axis: p}, group=self))
-            for p in _orders(graphs, rng, samples)
+            for p in _orders(graphs, rng, trials)
         ]
 
     def __str__(self) -> str:
         return f"S({self.axis})"
 
 
-def _orders(graphs: Array, rng: np.random.Generator, samples: int) -> list[Array]:
+def _orders(graphs: Array, rng: np.random.Generator, trials: int) -> list[Array]:
     places = np.arange(len(graphs))
     if len(graphs) <= _EXHAUSTIVE:
         every = (np.array(order, dtype=int) for order in itertools.permutations(places))
@@ -64,5 +64,5 @@ def _orders(graphs: Array, rng: np.random.Generator, samples: int) -> list[Array
     for first in np.flatnonzero(np.diff(graphs[slots]) == 0)[:1]:
         swap[slots[[first, first + 1]]] = slots[[first + 1, first]]
     leaders = np.isin(places, np.unique(graphs, return_index=True)[1])
-    keys = [-places, leaders, *rng.random((max(1, samples // 2), len(graphs)))]
+    keys = [-places, leaders, *rng.random((max(1, trials // 2), len(graphs)))]
     return [swap, *map(sorted_within_graphs, keys)]

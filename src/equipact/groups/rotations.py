@@ -85,14 +85,14 @@ class Orthogonal(Group):
             matrix = matrix @ self._mirror(0)
         return self._element(matrix)
 
-    def probes(self, rng: np.random.Generator, domain: Domain, samples: int) -> list[Probe]:
-        found = [Probe("rotation", self._element(m)) for m in self._rotations(rng, samples)]
+    def probes(self, rng: np.random.Generator, domain: Domain, trials: int) -> list[Probe]:
+        found = [Probe("rotation", self._element(m)) for m in self._rotations(rng, trials)]
         if self.mirrors:
             mirrors = [self._mirror(0)]
             if self.n > 1:
                 mirrors.append(-np.eye(self.n) if self.n % 2 else self._mirror(1))
                 mirrors += [
-                    self._random_rotation(rng) @ mirrors[0] for _ in range(max(1, samples // 4))
+                    self._random_rotation(rng) @ mirrors[0] for _ in range(max(1, trials // 4))
                 ]
             found += [Probe("mirror", self._element(matrix)) for matrix in mirrors]
         return found
@@ -100,7 +100,7 @@ class Orthogonal(Group):
     def __str__(self) -> str:
         return f"{'O' if self.mirrors else 'SO'}({self.n}{_axis_text(self.axis)})"
 
-    def _rotations(self, rng: np.random.Generator, samples: int) -> list[Array]:
+    def _rotations(self, rng: np.random.Generator, trials: int) -> list[Array]:
         if self.n == 1:
             return []
         turns = [self._turn(np.pi / 2, 0), self._turn(np.pi, 0)]
@@ -109,7 +109,7 @@ class Orthogonal(Group):
         spin = rng.normal(size=(self.n, self.n))
         spin -= spin.T
         turns.append(expm(0.01 * spin / np.linalg.norm(spin, 2)))
-        return turns + [self._random_rotation(rng) for _ in range(samples)]
+        return turns + [self._random_rotation(rng) for _ in range(trials)]
 
     def _turn(self, angle: float, first: int) -> Array:
         plane = [first, (first + 1) % self.n]
@@ -156,8 +156,8 @@ class Polygon(Group):
     def elements(self) -> tuple[Element, ...]:
         return self._elements
 
-    def probes(self, rng: np.random.Generator, domain: Domain, samples: int) -> list[Probe]:
-        return finite_probes(self.elements(), rng, samples)
+    def probes(self, rng: np.random.Generator, domain: Domain, trials: int) -> list[Probe]:
+        return finite_probes(self.elements(), rng, trials)
 
     def __str__(self) -> str:
         return f"{'D' if self.mirrors else 'C'}({self.order}{_axis_text(self.axis)})"
@@ -174,13 +174,13 @@ class Polygon(Group):
 
 
 def finite_probes(
-    elements: Sequence[Element], rng: np.random.Generator, samples: int, exhaustive: int = 128
+    elements: Sequence[Element], rng: np.random.Generator, trials: int, exhaustive: int = 128
 ) -> list[Probe]:
     """Every element of a small group; of a large one, those listed first and a random choice."""
     chosen = list(elements[1:])
     if len(chosen) > exhaustive:
         head = exhaustive // 2
-        rest = rng.permutation(np.arange(head, len(chosen)))[: 4 * samples]
+        rest = rng.permutation(np.arange(head, len(chosen)))[: 4 * trials]
         chosen = chosen[:head] + [chosen[i] for i in rest]
     chosen.sort(key=lambda g: (g.det < 0, not g.on_grid))
     return [Probe("rotation" if g.det > 0 else "mirror", g) for g in chosen]
