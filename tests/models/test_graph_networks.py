@@ -180,7 +180,7 @@ def test_awkward_graphs_give_finite_values_and_derivatives(name, situation):
     [
         (lambda: models.graph_network("egn"), "Did you mean 'egnn'"),
         (lambda: models.EGNN(cutof=5.0), "Did you mean 'cutoff'"),
-        (lambda: models.EGNN(layers=0), "layers must be positive"),
+        (lambda: models.EGNN(layers=0), "layers must be one whole number"),
         (lambda: models.EGNN(outputs={"y": "tensor(3)"}), "no head for tensor"),
         (lambda: models.EGNN(outputs={"y": "pseudovector"}, dim=4), "needs dim=3"),
         (lambda: models.RadialField(outputs={"y": "scalar"}), "use EGNN"),

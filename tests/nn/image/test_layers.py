@@ -22,7 +22,7 @@ POINTWISE = {
     "batch norm": lambda g: ours.FieldBatchNorm2d(g, MIXED),
     "dropout": lambda g: ours.FieldDropout2d(g, MIXED),
     "group max": lambda g: ours.GroupPool2d(g, PERMUTED),
-    "group mean": lambda g: ours.GroupPool2d(g, PERMUTED, "mean"),
+    "group mean": lambda g: ours.GroupPool2d(g, PERMUTED, reduce="mean"),
     "norm pool": lambda g: ours.NormPool2d(g, MIXED),
     "restrict": lambda g: ours.Restrict2d(g, MIXED, "C(2)"),
     "global": lambda g: ours.GlobalAvgPool2d(g, MIXED),
@@ -37,8 +37,8 @@ SPATIAL = {
     "mean 4": lambda g: ours.AvgPool2d(g, "vector", 4),
     "blur": lambda g: ours.BlurPool2d(g, "vector"),
     "bilinear": lambda g: ours.Upsample2d(g, "vector"),
-    "bicubic": lambda g: ours.Upsample2d(g, "vector", 3, "bicubic"),
-    "nearest": lambda g: ours.Upsample2d(g, "vector", 3, "nearest"),
+    "bicubic": lambda g: ours.Upsample2d(g, "vector", 3, mode="bicubic"),
+    "nearest": lambda g: ours.Upsample2d(g, "vector", 3, mode="nearest"),
 }
 LAYERS = POINTWISE | SPATIAL
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from equipact.contracts import Contract
 from equipact.errors import InputError
 from equipact.models.graph.network import GraphNetwork
+from equipact.nn.arguments import check_floats, check_tensor
 
 
 class Dense(nn.Module):
@@ -52,6 +53,7 @@ class Dense(nn.Module):
         edge_attr: Tensor | None = None,
         adjacency: Tensor | None = None,
     ) -> dict[str, Tensor]:
+        check_floats("pos", pos)
         if pos.ndim != 3:
             raise InputError(f"pos needs shape (graphs, nodes, dim), got {tuple(pos.shape)}.")
         graphs, width = pos.shape[:2]
@@ -90,7 +92,10 @@ class Dense(nn.Module):
 
 def _check_leading(shape: tuple[int, ...], **values: Tensor | None) -> None:
     for name, value in values.items():
-        if value is not None and value.shape[: len(shape)] != shape:
+        if value is None:
+            continue
+        check_tensor(name, value)
+        if value.shape[: len(shape)] != shape:
             raise InputError(
                 f"{name} needs a shape that starts with {shape}, as pos does; "
                 f"got {tuple(value.shape)}."

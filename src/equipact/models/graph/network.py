@@ -13,6 +13,7 @@ from equipact.errors import InputError, suggest
 from equipact.models.graph.heads import DirectionalHead, Nodes, Output, PlainHead
 from equipact.models.graph.options import Options
 from equipact.models.graph.pooling import Pool
+from equipact.nn.arguments import check_tensor
 from equipact.nn.graph import checks, neighbours
 from equipact.nn.graph.edges import Edges, check_edge_index
 from equipact.nn.graph.egnn import check_velocities, speed
@@ -89,6 +90,8 @@ class GraphNetwork(nn.Module, Generic[Settings]):
         checks.check_rows("h", h, pos.shape[0], width, f"node_features={width}")
         parts = []
         if self.embed_z is not None:
+            if z is not None:
+                check_tensor("z", z)
             if z is None or z.shape != pos.shape[:1]:
                 raise InputError(
                     f"z needs one integer type for each of {len(pos)} nodes, got "

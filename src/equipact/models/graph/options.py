@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from equipact.errors import InputError, suggest
+from equipact.errors import InputError
 from equipact.models.graph.pooling import POOLS
-from equipact.nn.graph import checks
+from equipact.nn.arguments import check_counts, check_positive, choice, whole_number
 
 Network = TypeVar("Network", bound=type[Any])
 
@@ -31,12 +31,12 @@ class Options:
     pool: str = "sum"
 
     def __post_init__(self) -> None:
-        sizes = ("features", "layers", "dim", "cutoff", "neighbours", "radial", "degree")
-        checks.check_positive(**{name: getattr(self, name) for name in sizes})
-        widths = ("species", "node_features", "edge_features")
-        checks.check_positive(**{name: getattr(self, name) or None for name in widths})
-        if self.pool not in POOLS:
-            raise InputError(f"There is no pool {self.pool!r}. {suggest(self.pool, POOLS)}")
+        sizes = ("features", "layers", "dim", "neighbours", "radial")
+        check_counts(**{name: getattr(self, name) for name in sizes})
+        check_positive(cutoff=self.cutoff, degree=self.degree)
+        for name in ("species", "node_features", "edge_features"):
+            whole_number(name, getattr(self, name) or 0, 0)
+        choice("pool", self.pool, POOLS)
         if self.outputs is not None and not (isinstance(self.outputs, Mapping) and self.outputs):
             raise InputError(
                 f"outputs maps names to laws, as in {{'energy': 'scalar'}}; got {self.outputs!r}."

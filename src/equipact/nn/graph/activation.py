@@ -1,22 +1,12 @@
-"""SiLU with a cheap second derivative, and the test of when hand-written derivatives may run."""
+"""SiLU with a cheap second derivative."""
 
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.autograd import forward_ad
 
-
-def plain_autograd(*tensors: Tensor) -> bool:
-    """Whether no compiler, tracer, vmap or forward mode is at work on these tensors."""
-    if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
-        return False
-    return not torch._C._are_functorch_transforms_active() and not any(
-        torch._C._functorch.is_legacy_batchedtensor(t)
-        or forward_ad.unpack_dual(t).tangent is not None
-        for t in tensors
-    )
+from equipact.nn.autograd import plain_autograd
 
 
 def silu(z: Tensor) -> Tensor:

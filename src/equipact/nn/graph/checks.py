@@ -1,24 +1,14 @@
 """Checks of the arguments that graph layers and networks share."""
 
-import math
-
 import torch
 from torch import Tensor
 
 from equipact.errors import InputError
-
-
-def check_positive(**options: float | None) -> None:
-    """Refuse any option that is given but is not a positive, finite number."""
-    for name, value in options.items():
-        if value is not None and not 0 < value < math.inf:
-            raise InputError(f"{name} must be positive and finite, got {value}.")
+from equipact.nn.arguments import check_floats, check_tensor
 
 
 def check_positions(name: str, pos: Tensor, dim: int | None = None) -> None:
-    if not isinstance(pos, Tensor) or not pos.is_floating_point():
-        kind = pos.dtype if isinstance(pos, Tensor) else type(pos).__name__
-        raise InputError(f"{name} must be a floating-point tensor of coordinates, got {kind}.")
+    check_floats(name, pos)
     if pos.ndim != 2 or dim not in (None, pos.shape[1]):
         remedy = " For padded batches, use equipact.models.Dense." if pos.ndim == 3 else ""
         raise InputError(
@@ -31,7 +21,9 @@ def check_rows(name: str, value: Tensor | None, rows: int, width: int, option: s
     if value is None:
         if width:
             raise InputError(f"{name} is missing: this module was built with {option}.")
-    elif value.shape != (rows, width):
+        return
+    check_tensor(name, value)
+    if value.shape != (rows, width):
         raise InputError(
             f"{name} needs shape ({rows}, {width}), as this module was built with {option}; "
             f"got {tuple(value.shape)}."
@@ -39,6 +31,7 @@ def check_rows(name: str, value: Tensor | None, rows: int, width: int, option: s
 
 
 def check_batch(batch: Tensor, nodes: int) -> Tensor:
+    check_tensor("batch", batch)
     if batch.shape != (nodes,):
         raise InputError(
             f"batch needs one graph number for each of {nodes} nodes, "
@@ -49,18 +42,20 @@ def check_batch(batch: Tensor, nodes: int) -> Tensor:
 
 def check_range(name: str, index: Tensor, limit: int, remedy: str) -> Tensor:
     """Return `index` as int64, having checked that its entries lie in [0, limit)."""
+    check_tensor(name, index)
     if index.is_floating_point() or index.dtype == torch.bool:
         raise InputError(f"{name} must hold integers, got {index.dtype}. Call .long() on it.")
+    index = index.long()
     if torch.compiler.is_compiling():
-        checked: Tensor = _check_when_run(name, index.long(), limit, remedy)
+        checked: Tensor = _check_when_run(name, index, limit, remedy)
         return checked
     _check_values(name, index, limit, remedy)
-    return index.long()
+    return index
 
 
 def _check_values(name: str, index: Tensor, limit: int, remedy: str) -> None:
     if index.numel() and (int(index.min()) < 0 or int(index.max()) >= limit):
-        place = ((index < 0) | (index.long() >= limit)).nonzero()[0].tolist()
+        place = ((index < 0) | (index >= limit)).nonzero()[0].tolist()
         raise InputError(
             f"{name}{place} is {int(index[tuple(place)])}, which is out of range "
             f"(0 to {limit - 1}). {remedy}"

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from equipact.errors import InputError
+from equipact.nn.arguments import check_tensor
 from equipact.nn.graph.checks import check_positions, check_range
 
 SOFTENING = 1e-6  # added to d² under a root, so that coincident points have finite derivatives
@@ -46,10 +47,10 @@ class Edges:
     ) -> "Edges":
         check_positions("x", pos)
         sender, receiver = check_edge_index(edge_index, len(pos))
-        if offsets is not None and offsets.shape != (len(sender), pos.shape[1]):
-            raise InputError(
-                f"offsets needs shape {(len(sender), pos.shape[1])}, got {tuple(offsets.shape)}."
-            )
+        if offsets is not None:
+            check_tensor("offsets", offsets)
+            if offsets.shape != (shape := (len(sender), pos.shape[1])):
+                raise InputError(f"offsets needs shape {shape}, got {tuple(offsets.shape)}.")
         edges = Edges(sender, receiver, pos, attr, offsets, cutoff, None, second_order)
         if cutoff is None:
             return edges

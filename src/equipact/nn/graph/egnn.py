@@ -6,7 +6,8 @@ from torch import Tensor, nn
 
 from equipact.contracts import Contract
 from equipact.errors import InputError
-from equipact.nn.graph.checks import check_positive, check_rows
+from equipact.nn.arguments import check_counts, check_floats, check_positive
+from equipact.nn.graph.checks import check_rows
 from equipact.nn.graph.edges import SOFTENING, Edges
 from equipact.nn.graph.fused import Operands, edge_network
 from equipact.nn.graph.passing import GraphLayer, init_basis_weights, limited, mean_push, perceptron
@@ -16,7 +17,7 @@ class _PerceptronLayer(GraphLayer):
     """m = phi_e(h_i, h_j, e), with an optional gate, and h <- h + phi_h(h, Σ m / degree)."""
 
     def _build(self, features: int, edge_inputs: int, gate: bool, update_features: bool) -> None:
-        check_positive(features=features)
+        check_counts(features=features)
         self.features = features
         self.phi_e = perceptron(2 * features + edge_inputs, features, features).append(nn.SiLU())
         self.gate = nn.Linear(features, 1) if gate else None
@@ -85,7 +86,8 @@ class EGNNLayer(_PerceptronLayer):
         dim: int = 3,
     ) -> None:
         super().__init__(edge_features, cutoff, degree, dim)
-        check_positive(radial=radial, max_step=max_step)
+        check_counts(radial=radial)
+        check_positive(max_step=max_step)
         if not update_coordinates and (velocities or not update_features):
             option = "velocities=True" if velocities else "update_features=False"
             raise InputError(f"{option} needs update_coordinates=True.")
@@ -155,6 +157,7 @@ class GNNLayer(_PerceptronLayer):
     def forward(
         self, h: Tensor, edge_index: Tensor | Edges, edge_attr: Tensor | None = None
     ) -> Tensor:
+        check_floats("h", h)
         nowhere = h.new_zeros(len(h), 0)
         edges = self._edges(nowhere, edge_index, edge_attr, None)
         inputs = edges.with_attr(h.new_zeros(len(edges.sender), 0))

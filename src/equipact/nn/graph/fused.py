@@ -16,7 +16,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from equipact.nn.graph.activation import plain_autograd, silu
+from equipact.nn.autograd import plain_autograd
+from equipact.nn.graph.activation import silu
 from equipact.nn.graph.edges import Edges
 from equipact.nn.graph.passing import CHUNK_FLOATS, propagate
 

@@ -11,7 +11,8 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from equipact.errors import InputError, require
-from equipact.nn.graph.checks import check_batch, check_positions, check_positive
+from equipact.nn.arguments import check_counts, check_positive, check_tensor, whole_number
+from equipact.nn.graph.checks import check_batch, check_positions
 
 MAX_EDGES = 200_000_000
 _TIE = 1e-5  # distances that differ by less than this share are the same distance
@@ -26,8 +27,8 @@ def full_graph(batch: Tensor | int) -> Tensor:
     >>> full_graph(torch.tensor([0, 0, 1])).tolist()
     [[1, 0], [0, 1]]
     """
-    if isinstance(batch, int):
-        batch = torch.zeros(batch, dtype=torch.long)
+    if isinstance(batch, int | np.integer):
+        batch = torch.zeros(whole_number("The node count", batch, 0), dtype=torch.long)
     batch = check_batch(batch, len(batch))
     sizes = torch.bincount(batch)
     _check_count(int(sizes.square().sum()) - len(batch), "A full graph", "Give a cutoff.")
@@ -68,7 +69,7 @@ def knn_graph(pos: Tensor, k: int, batch: Tensor | None = None) -> Tensor:
     >>> knn_graph(torch.tensor([[-1.0], [0.0], [1.0]]), 1).tolist()
     [[1, 0, 2, 1], [0, 1, 1, 2]]
     """
-    check_positive(k=k)
+    check_counts(k=k)
     points, nodes = _set_apart(pos, batch)
     if nodes == 0:
         return pos.new_zeros(2, 0, dtype=torch.long)
@@ -101,7 +102,8 @@ def periodic_graph(
     """
     if cutoff is None and k is None:
         raise InputError("A periodic system has no full graph. Give a cutoff or neighbours.")
-    check_positive(cutoff=cutoff, k=k)
+    check_positive(cutoff=cutoff)
+    check_counts(k=k)
     points = _finite(pos, dim=3)
     graph = np.zeros(len(pos), np.int64)
     if batch is not None:
@@ -126,6 +128,7 @@ def periodic_graph(
 
 def per_graph(name: str, value: Tensor, graphs: int, shape: tuple[int, ...]) -> Tensor:
     """Return `value` with one row for each graph, given either that or one row for all."""
+    check_tensor(name, value)
     if value.shape in (shape, (1, *shape)):
         return value.expand(graphs, *shape)
     if value.shape[1:] == shape and len(value) >= graphs:

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from equipact.contracts import Contract
-from equipact.nn.graph.checks import check_positive, check_rows
+from equipact.nn.arguments import check_positive, whole_number
+from equipact.nn.graph.checks import check_rows
 from equipact.nn.graph.edges import Edges
 
 CHUNK_FLOATS = 4096 * 128  # 2 MB in float32: a few such arrays stay in a CPU's cache
@@ -93,11 +94,11 @@ class GraphLayer(nn.Module):
 
     def __init__(self, edge_features: int, cutoff: float | None, degree: float, dim: int) -> None:
         super().__init__()
-        check_positive(cutoff=cutoff, degree=degree, dim=dim, edge_features=edge_features or None)
-        self.edge_features = edge_features
+        check_positive(cutoff=cutoff, degree=degree)
+        self.edge_features = whole_number("edge_features", edge_features, 0)
         self.cutoff = cutoff
         self.degree = degree
-        self.dim = dim
+        self.dim = whole_number("dim", dim)
 
     def _edges(
         self, x: Tensor, graph: Tensor | Edges, attr: Tensor | None, offsets: Tensor | None

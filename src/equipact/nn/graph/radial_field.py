@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from equipact.contracts import Contract
-from equipact.nn.graph.checks import check_positive
+from equipact.nn.arguments import check_counts, check_positive
 from equipact.nn.graph.edges import Edges
 from equipact.nn.graph.egnn import check_velocities, speed, step_network
 from equipact.nn.graph.passing import GraphLayer, init_basis_weights, limited, mean_push, perceptron
@@ -34,7 +34,8 @@ class RadialFieldLayer(GraphLayer):
         dim: int = 3,
     ) -> None:
         super().__init__(edge_features, cutoff, 1.0, dim)
-        check_positive(features=features, radial=radial, max_step=max_step)
+        check_counts(features=features, radial=radial)
+        check_positive(max_step=max_step)
         self.radial = radial
         self.max_step = max_step
         self.phi = step_network((radial or 1) + edge_features, features)

@@ -3,8 +3,9 @@
 from torch import Tensor, nn
 
 from equipact.contracts import Contract
+from equipact.nn.arguments import check_counts
 from equipact.nn.graph.activation import silu
-from equipact.nn.graph.checks import check_positive, check_rows
+from equipact.nn.graph.checks import check_rows
 from equipact.nn.graph.edges import Edges
 from equipact.nn.graph.passing import GraphLayer, init_basis_weights, perceptron, propagate
 
@@ -35,7 +36,7 @@ class SchNetLayer(GraphLayer):
         dim: int = 3,
     ) -> None:
         super().__init__(edge_features, cutoff, degree, dim)
-        check_positive(features=features, radial=radial)
+        check_counts(features=features, radial=radial)
         self.features = features
         self.radial = radial
         self.filter = perceptron(radial + edge_features, features, features)

@@ -14,8 +14,9 @@ from equipact.errors import ContractError, InputError
 from equipact.laws import Law
 from equipact.laws.coupling import clebsch_gordan, couples
 from equipact.laws.harmonics import MAX_ORDER
+from equipact.nn.arguments import check_counts, whole_number
 from equipact.nn.graph.bundles import Bundles
-from equipact.nn.graph.checks import check_positions, check_positive, check_rows
+from equipact.nn.graph.checks import check_positions, check_rows
 from equipact.nn.graph.edges import Edges
 from equipact.nn.graph.passing import GraphLayer, propagate
 from equipact.nn.typed.fields import packed, spherical_fields, split_fields
@@ -69,8 +70,8 @@ class TensorFieldLayer(GraphLayer):
         degree: float = 1.0,
     ) -> None:
         super().__init__(edge_features, cutoff, degree, 3)
-        check_positive(radial=radial)
-        if not 0 <= max_order <= MAX_ORDER:
+        check_counts(radial=radial)
+        if whole_number("max_order", max_order, 0) > MAX_ORDER:
             raise InputError(f"max_order must be from 0 to {MAX_ORDER}, got {max_order}.")
         self.in_law, self.out_law = packed(in_law), packed(out_law)
         self.max_order, self.radial = max_order, radial

@@ -69,10 +69,6 @@ class FieldType:
         return sum([run.count for run in self.runs])
 
     @property
-    def action(self) -> Action:
-        return max(run.action for run in self.runs)
-
-    @property
     def invariant(self) -> bool:
         """Whether every element leaves every channel as it is."""
         return all(run.size == 1 and run.action == Action.PERMUTES for run in self.runs)

@@ -12,6 +12,7 @@ from equipact.contracts import Contract
 from equipact.errors import InputError
 from equipact.groups import Group, Polygon
 from equipact.laws import Law, Rep, image, restricted, scalar
+from equipact.nn.arguments import check_floats
 from equipact.nn.image.fields import FieldType
 
 
@@ -69,6 +70,7 @@ class FieldLayer(nn.Module):
         """Refuse a tensor that is not a batch of maps of the input type."""
         if isinstance(x, fx.Proxy):
             return
+        check_floats("x", x)
         if x.ndim != 4 or x.shape[1] != self.in_channels:
             raise InputError(
                 f"{type(self).__name__} takes {self.in_type}, which has shape "

@@ -11,6 +11,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from equipact.errors import InputError
 from equipact.groups import Group
 from equipact.laws import Rep
+from equipact.nn.arguments import check_positive, check_share
 from equipact.nn.image.fields import Action, FieldType, join
 from equipact.nn.image.layer import Constant, FieldLayer
 
@@ -42,6 +43,8 @@ class FieldBatchNorm2d(FieldLayer, _BatchNorm):
         self, group: Group | str, law: Rep | str, *, eps: float = 1e-5, momentum: float | None = 0.1
     ) -> None:
         FieldLayer.__init__(self, group, law)
+        check_positive(eps=eps)
+        check_share(momentum=momentum)
         _BatchNorm.__init__(self, self.in_type.fields, eps, momentum)
         runs = self.in_type.runs
         self.field = _field_of_each_channel(self.in_type)
@@ -172,8 +175,7 @@ class FieldDropout2d(FieldLayer):
 
     def __init__(self, group: Group | str, law: Rep | str, p: float = 0.5) -> None:
         super().__init__(group, law)
-        if not 0 <= p <= 1:
-            raise InputError(f"A dropout probability lies between 0 and 1, got {p}.")
+        check_share(p=p)
         self.p = p
         self.field = _field_of_each_channel(self.in_type)
 

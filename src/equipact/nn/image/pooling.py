@@ -7,12 +7,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from equipact.errors import ContractError, InputError, suggest
+from equipact.errors import ContractError, InputError
 from equipact.groups import Group
 from equipact.laws import Rep, scalar
+from equipact.nn.arguments import check_positive, choice, whole_number
 from equipact.nn.image.fields import Action, FieldType, join
 from equipact.nn.image.layer import Constant, FieldLayer
-from equipact.nn.image.sampling import Windows, whole_number
+from equipact.nn.image.sampling import Windows
 
 
 def _require_permutations(layer: FieldLayer, instead: str) -> None:
@@ -24,12 +25,6 @@ def _require_permutations(layer: FieldLayer, instead: str) -> None:
             )
 
 
-def _choice(name: str, value: str, choices: tuple[str, ...]) -> str:
-    if value not in choices:
-        raise InputError(f"There is no {name} {value!r}. {suggest(str(value), choices)}")
-    return value
-
-
 class GroupPool2d(FieldLayer):
     """The maximum or mean over each field's channels: (N, C, H, W) to (N, fields, H, W) scalars.
 
@@ -38,11 +33,11 @@ class GroupPool2d(FieldLayer):
     """
 
     def __init__(
-        self, group: Group | str, law: Rep | str, reduce: Literal["max", "mean"] = "max"
+        self, group: Group | str, law: Rep | str, *, reduce: Literal["max", "mean"] = "max"
     ) -> None:
         super().__init__(group, law, FieldType.parse(group, law).fields * scalar)
         _require_permutations(self, "NormPool2d")
-        self.reduce = _choice("reduction", reduce, ("max", "mean"))
+        self.reduce = choice("reduction", reduce, ("max", "mean"))
 
     def forward(self, x: Tensor) -> Tensor:
         self.check(x)
@@ -78,7 +73,7 @@ class _WindowPool(FieldLayer):
         padding: Literal["same", "valid"] = "same",
     ) -> None:
         super().__init__(group, law)
-        _choice("padding", padding, ("same", "valid"))
+        choice("padding", padding, ("same", "valid"))
         step = kernel_size if stride is None else stride
         self.windows = Windows.parse(kernel_size, step, padding)
         if not self._linear:
@@ -136,8 +131,7 @@ class BlurPool2d(FieldLayer):
     ) -> None:
         super().__init__(group, law)
         sigma = 0.4 * whole_number("stride", stride) if sigma is None else sigma
-        if not sigma > 0:
-            raise InputError(f"sigma must be a positive number of pixels, got {sigma}.")
+        check_positive(sigma=sigma)
         radius = int(np.ceil(2.5 * sigma))
         self.windows = Windows.parse(2 * radius + 1, stride, "same")
         taps = np.exp(-0.5 * (np.arange(-radius, radius + 1) / sigma) ** 2)
@@ -183,11 +177,12 @@ class Upsample2d(FieldLayer):
         group: Group | str,
         law: Rep | str,
         scale: int = 2,
+        *,
         mode: Literal["bilinear", "bicubic", "nearest"] = "bilinear",
     ) -> None:
         super().__init__(group, law)
         self.scale = whole_number("scale", scale)
-        self.mode = _choice("mode", mode, ("bilinear", "bicubic", "nearest"))
+        self.mode = choice("mode", mode, ("bilinear", "bicubic", "nearest"))
 
     def forward(self, x: Tensor, size: tuple[int, int] | None = None) -> Tensor:
         self.check(x)

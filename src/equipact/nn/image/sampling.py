@@ -8,25 +8,23 @@ Nothing branches on a size except to save work, so that `torch.fx` can trace it 
 """
 
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, Literal
 
 import torch.nn.functional as F
 from torch import Tensor, fx
 
-from equipact.errors import InputError, suggest
+from equipact.errors import InputError
+from equipact.nn.arguments import choice, whole_number
 
 Padding = int | Literal["same", "valid"]
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
 
-def whole_number(name: str, value: Any, least: int = 1) -> int:
-    """Return an integer option. A pair is taken if it is square, as quarter turns demand."""
+def _side(name: str, value: Any, least: int = 1) -> int:
+    """Return a length in pixels. A pair is taken if it is square, as quarter turns demand."""
     if isinstance(value, tuple | list) and len(value) == 2 and value[0] == value[1]:
         value = value[0]
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be one whole number of at least {least}, got {value!r}.")
-    return int(value)
+    return whole_number(name, value, least)
 
 
 @dataclass(frozen=True)
@@ -43,17 +41,15 @@ class Windows:
     def parse(
         cls, size: int, stride: int, padding: Padding, dilation: int = 1, mode: str = "zeros"
     ) -> "Windows":
-        if mode not in _PADDING_MODES:
-            raise InputError(f"There is no padding_mode {mode!r}. {suggest(mode, _PADDING_MODES)}")
         named = {"same": None, "valid": 0}
         if isinstance(padding, str) and padding not in named:
             raise InputError(f"padding must be 'same', 'valid' or a number, got {padding!r}.")
         return cls(
-            whole_number("kernel_size", size),
-            whole_number("stride", stride),
-            named[padding] if isinstance(padding, str) else whole_number("padding", padding, 0),
-            whole_number("dilation", dilation),
-            mode,
+            _side("kernel_size", size),
+            _side("stride", stride),
+            named[padding] if isinstance(padding, str) else _side("padding", padding, 0),
+            _side("dilation", dilation),
+            choice("padding_mode", mode, _PADDING_MODES),
         )
 
     @property

@@ -11,6 +11,7 @@ from equipact.groups import Element, Group, parse_group
 from equipact.groups.base import Domain
 from equipact.laws import Law, Rep, Wigner, direct_sum, parse_rep
 from equipact.laws.cartesian import Scalar, Vector
+from equipact.nn.arguments import check_floats
 
 
 class TypedLayer(nn.Module):
@@ -28,7 +29,7 @@ class TypedLayer(nn.Module):
 
     @property
     def contract(self) -> Contract:
-        return Contract(self.group, inputs=(self.in_law,), outputs=self.out_law)
+        return Contract(self.group, inputs=self.in_law, outputs=self.out_law)
 
     def extra_repr(self) -> str:
         return f"{self.group}, {self.in_law} -> {self.out_law}"
@@ -44,6 +45,7 @@ def packed(law: str | Law) -> Rep:
 
 def split_fields(name: str, x: Tensor, fields: list[tuple[int, int]], law: Rep) -> list[Tensor]:
     """Split the last axis into one (..., copies, size) block for each field."""
+    check_floats(name, x)
     widths = [copies * size for copies, size in fields]
     if x.ndim == 0 or x.shape[-1] != sum(widths):
         raise InputError(

@@ -1,15 +1,14 @@
 """Nonlinearities and normalisation that scale whole fields, and so keep their laws."""
 
-import math
 from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from equipact.errors import ContractError
 from equipact.groups import Group, parse_group
 from equipact.laws import Law, scalar
+from equipact.nn.arguments import check_positive
 from equipact.nn.typed.fields import TypedLayer, check_norm_is_invariant, is_invariant, packed
 
 Activation = Callable[[Tensor], Tensor]
@@ -27,7 +26,9 @@ class Gate(TypedLayer):
     (5, 10)
     """
 
-    def __init__(self, group: str | Group, law: str | Law, activation: Activation = F.silu) -> None:
+    def __init__(
+        self, group: str | Group, law: str | Law, *, activation: Activation = F.silu
+    ) -> None:
         out_law = packed(law)
         fields = out_law.fields
         gates = [0 if is_invariant(field, parse_group(group)) else n for n, field in fields]
@@ -55,7 +56,7 @@ class NormActivation(TypedLayer):
     """
 
     def __init__(
-        self, group: str | Group, law: str | Law, activation: Activation = torch.sigmoid
+        self, group: str | Group, law: str | Law, *, activation: Activation = torch.sigmoid
     ) -> None:
         super().__init__(group, law, law)
         check_norm_is_invariant(self.in_law, self.group, "NormActivation")
@@ -80,11 +81,10 @@ class TypedLayerNorm(TypedLayer):
     1.0
     """
 
-    def __init__(self, group: str | Group, law: str | Law, eps: float = 1e-5) -> None:
+    def __init__(self, group: str | Group, law: str | Law, *, eps: float = 1e-5) -> None:
         super().__init__(group, law, law)
         check_norm_is_invariant(self.in_law, self.group, "TypedLayerNorm")
-        if not 0 < eps < math.inf:
-            raise ContractError(f"eps must be positive and finite, got {eps}.")
+        check_positive(eps=eps)
         self.eps = eps
         self.weight = nn.ParameterList(torch.ones(copies, 1) for copies, _ in self._fields)
         self.bias = nn.ParameterDict()

@@ -29,7 +29,8 @@ class TypedSequential(TypedLayer):
         for number, layer in enumerate(layers[1:], start=1):
             place = f"Layer {number} ({type(layer).__name__})"
             if not isinstance(layer, TypedLayer):
-                _check_plain(place, layer, law, group)
+                if type(layer) is not nn.Identity:
+                    _check_plain(place, layer, law, group)
                 continue
             if layer.group != group:
                 raise ContractError(f"{place} is built for {layer.group}, and layer 0 for {group}.")
