@@ -1,10 +1,17 @@
 """The exceptions that Equipact raises, and the wording that its messages share."""
 
 import difflib
-import importlib
+import importlib.util
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import ModuleType
+
+# The modules by which each extra is known to be installed.
+_EXTRAS = {
+    "train": ("lightning_fabric", "filelock"),
+    "atoms": ("ase", "vesin"),
+    "vision": ("torchvision",),
+}
 
 
 class EquipactError(Exception):
@@ -52,6 +59,18 @@ def require(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
-        raise MissingExtraError(
-            f"This needs {error.name}. In your copy of Equipact, run: pip install '.[{extra}]'"
-        ) from error
+        raise _missing({error.name or module: extra}) from error
+
+
+def require_extras(*extras: str) -> None:
+    """Name all of these extras that are missing, in one message and without importing any."""
+    needed = {module: extra for extra in extras for module in _EXTRAS[extra]}
+    if missing := {m: extra for m, extra in needed.items() if not importlib.util.find_spec(m)}:
+        raise _missing(missing)
+
+
+def _missing(extra_of: dict[str, str]) -> MissingExtraError:
+    extras = ",".join(dict.fromkeys(extra_of.values()))
+    return MissingExtraError(
+        f"This needs {', '.join(extra_of)}. Run: pip install 'equipact[{extras}]'"
+    )

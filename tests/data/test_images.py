@@ -58,9 +58,25 @@ def test_exif_orientation_is_applied(tmp_path, suffix):
     torch.testing.assert_close(images.batch([0])["image"][0], expected(GREY), atol=0.01, rtol=0)
 
 
+def test_a_camera_tag_of_the_wrong_type_does_not_matter(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112], exif[0x010F] = 6, "maker"
+    # The text goes under the tag of a resolution, which should be a number.
+    tags = exif.tobytes().replace(b"\x01\x0f\x00\x02", b"\x01\x1a\x00\x02")
+    path = save(tmp_path / "a.png", np.rot90(GREY).copy(), exif=tags)
+    torch.testing.assert_close(read_image(path), expected(GREY))
+
+
+def test_a_folder_of_floats_needs_a_known_white(tmp_path):
+    path = save(tmp_path / "a.tif", GREY.astype(np.float32))
+    assert read_image(path).max() == GREY.max()
+    with pytest.raises(InputError, match=r"a\.tif has values from .* white level"):
+        read_images(tmp_path)
+
+
 def test_a_black_drawing_on_a_transparent_ground_is_visible(tmp_path):
     path = save(tmp_path / "a.png", np.dstack([np.zeros_like(COLOUR), GREY]))
-    torch.testing.assert_close(read_image(path, 1), expected(255 - GREY))
+    torch.testing.assert_close(read_image(path, channels=1), expected(255 - GREY))
 
 
 @pytest.mark.parametrize(
@@ -122,6 +138,13 @@ def test_split_folders_share_their_classes(tmp_path):
         (["test_set/a", "training_set/b"], ["test", "train"], ("a", "b")),
         (["train station", "train_interior"], ["train"] * 2, ("train station", "train_interior")),
         (["cat/test", "dog/train"], ["train"] * 2, ("cat", "dog")),
+        (["cat", "Unlabeled/a", "Unlabeled/b"], ["train"] * 3, ("cat",)),
+        (["train/cat", "train/unlabelled"], ["train"] * 2, ("cat",)),
+        (
+            ["bus", "test tube", "train station"],
+            ["train"] * 3,
+            ("bus", "test tube", "train station"),
+        ),
     ],
 )
 def test_splits_are_told_from_classes(tmp_path, folders, splits, classes):
@@ -131,10 +154,13 @@ def test_splits_are_told_from_classes(tmp_path, folders, splits, classes):
     assert (list(images.splits), images.classes) == (splits, classes)
 
 
-def test_a_split_is_never_taken_for_a_class(tmp_path):
-    for folder in ("train/cat", "train/dog", "samples"):
+@pytest.mark.parametrize(
+    "splits", [("train/cat", "train/dog"), ("training_set/cat", "training_set/dog", "test_set/cat")]
+)
+def test_a_split_is_never_taken_for_a_class(tmp_path, splits):
+    for folder in (*splits, "samples"):
         save(tmp_path / folder / "a.png")
-    with pytest.raises(InputError, match="the split 'train', and beside it 'samples'"):
+    with pytest.raises(InputError, match=r"the split '\w+', and beside it 'samples'"):
         read_images(tmp_path)
 
 
@@ -188,6 +214,7 @@ def test_array_files(tmp_path, arrays):
         ({"x": STACK.astype(float)}, "white level"),
         ({"x": STACK * np.nan}, "white level"),
         ({"x": STACK.reshape(2, -1)}, r"shape \(2, 390\)"),
+        ({"x": COLOUR}, "For a single image"),
         ({"x": STACK[:, :3]}, "1 or 3 channels"),
         ({"x": STACK, "y": np.eye(2)}, "one-hot"),
         ({"x": STACK, "y": [0.5, 1]}, "whole numbers"),

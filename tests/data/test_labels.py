@@ -10,7 +10,12 @@ CLEAN = "file,note,gap\nb.xyz,x,-2.5\na,y,1e-3\n"
 
 def labelled(tmp_path, text, sources=("a.xyz", "b.xyz"), target="gap"):
     frames = [
-        Structure(np.array([1]), np.zeros((1, 3)), info={"id": 7 + i}, source=f"{name}, frame 1")
+        Structure(
+            np.array([1]),
+            np.zeros((1, 3)),
+            info={"id": 7 + i, "title": f"m{i}"},
+            source=f"{name}, frame 1",
+        )
         for i, name in enumerate(sources)
     ]
     (tmp_path / "labels.csv").write_bytes(text.encode())
@@ -45,6 +50,19 @@ def test_the_frames_of_one_file_take_rows_in_order(tmp_path):
     assert labelled(tmp_path, "gap\n1\n2\n", ["all.xyz"] * 2) == [1, 2]
     with pytest.raises(InputError, match="1 rows for 2 frames"):
         labelled(tmp_path, "gap\n1\n", ["all.xyz"] * 2)
+
+
+def test_a_column_of_names_is_followed_under_any_heading(tmp_path):
+    assert labelled(tmp_path, "molecule,gap\nm1,2\nm0,1\n", ["all.xyz"] * 2) == [1, 2]
+
+
+def test_numbers_that_could_be_read_two_ways(tmp_path):
+    numbered = ("1.xyz", "2.xyz")
+    assert labelled(tmp_path, "frame,file,gap\n1,2.xyz,2\n2,1.xyz,1\n", numbered) == [1, 2]
+    with pytest.raises(InputError, match="both 'rank' and 'file' could name"):
+        labelled(tmp_path, "rank,file,gap\n1,2,2\n2,1,1\n", numbered)
+    with pytest.raises(InputError, match="Count the frames from 1"):
+        labelled(tmp_path, "frame,gap\n0,1\n1,2\n2,3\n", ["all.xyz"] * 2)
 
 
 def test_components_are_taken_by_name(tmp_path):

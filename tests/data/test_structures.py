@@ -1,6 +1,8 @@
 import gzip
+import zipfile
 
 import ase.build
+import ase.db
 import ase.io
 import numpy as np
 import pytest
@@ -43,6 +45,8 @@ def read_npz(tmp_path, **arrays):
         ),
         ("upper.xyz", TWO.replace("Lattice", "LATTICE").replace("pbc", "PBC").replace("Cl", "CL")),
         ("tabs.xyz", TWO.replace("Si 0 0", "Si\t0\t0")),
+        ("columns.xyz", TWO.replace("species", "Species").replace("pos", "POS")),
+        ("PACKED.XYZ.GZ", gzip.compress(TWO.encode(), mtime=0)),
         ("packed.xyz.gz", gzip.compress(TWO.encode(), mtime=0)),
     ],
     ids=lambda value: value if isinstance(value, str) and "\n" not in value else "",
@@ -73,8 +77,15 @@ def test_extended_xyz_as_people_save_it(tmp_path, name, content):
         ("1" * 1_000_001, "line of over 1,000,000 characters"),
         (TWO.encode("utf-16"), "Save it as UTF-8"),
         ("\n", "holds no structures"),
+        (
+            FRAME.replace("pos", "coords"),
+            "columns species, coords, forces, and needs one named pos",
+        ),
+        (FRAME.replace("species", "element"), "needs one named species"),
+        (FRAME.replace("Si", "Si1"), "'Si1' is not the symbol of an element"),
+        ("1\n\n200 0 0 0", "atomic number beyond 118"),
     ],
-    ids=range(11),
+    ids=range(15),
 )
 def test_a_faulty_xyz_file_names_the_place(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
@@ -84,6 +95,16 @@ def test_a_faulty_xyz_file_names_the_place(tmp_path, content, message):
 def test_a_missing_label_lists_those_that_are_there(tmp_path):
     with pytest.raises(InputError, match=r"frame 1 .*energy, stress.*forces.*mean 'energy'"):
         read(tmp_path, FRAME)[0].label("Energy")
+
+
+def test_atomic_numbers_in_place_of_symbols(tmp_path):
+    (frame,) = read(tmp_path, "2\nby hand\n8 0 0 0\n1 0 0 1\n")
+    assert (frame.z.tolist(), frame.pos[1, 2]) == ([8, 1], 1)
+
+
+def test_a_bare_word_in_the_comment_is_no_label(tmp_path):
+    with pytest.raises(InputError, match="'energy' is a word or a flag with no number"):
+        read(tmp_path, "1\nstep 1 energy -76.4\nO 0 0 0\n")[0].label("energy")
 
 
 def test_a_column_with_the_name_of_a_frames_label_stays_per_atom(tmp_path):
@@ -108,22 +129,50 @@ def test_a_folder_is_read_in_order_without_its_stray_files(tmp_path):
     for name in (".DS_Store", "._a.xyz", "Thumbs.db", "a.xyz~", "README.md", "labels.CSV"):
         (tmp_path / name).write_bytes(b"\xff\x00")
     ase.io.write(tmp_path / "b.traj", ase.build.molecule("CH4"))
-    (tmp_path / "a.xyz").write_text(FRAME)
-    assert [(s.file, len(s.z)) for s in read_structures(tmp_path)] == [("a.xyz", 2), ("b.traj", 5)]
+    for name in ("a2.xyz", "a10.xyz"):
+        (tmp_path / name).write_text(FRAME)
+    found = [(s.file, len(s.z)) for s in read_structures(tmp_path)]
+    assert found == [("a2.xyz", 2), ("a10.xyz", 2), ("b.traj", 5)]
 
 
 @pytest.mark.parametrize(
     ("name", "ase_format"),
-    [("a.CIF", "cif"), ("a.data", "lammps-data"), ("POSCAR", "vasp"), ("a.pdb", "proteindatabank")],
+    [
+        *(("a.CIF", "cif"), ("a.data", "lammps-data"), ("POSCAR", "vasp")),
+        *(("a.pdb", "proteindatabank"), ("a.json", "json")),
+    ],
 )
-def test_crystals_in_other_formats(tmp_path, name, ase_format):
+@pytest.mark.parametrize("windows", [False, True])
+def test_crystals_in_other_formats(tmp_path, name, ase_format, windows):
     crystal = ase.build.bulk("NaCl", "rocksalt", a=5.6, cubic=True)
     options = {"masses": True} if ase_format == "lammps-data" else {}
     ase.io.write(tmp_path / name, crystal, ase_format, **options)
-    (frame,) = read_structures(tmp_path / name)
+    text = (tmp_path / name).read_text()
+    (frame,) = read(tmp_path, "\ufeff" + text.replace("\n", "\r\n") if windows else text, name)
     assert frame.z.tolist() == crystal.numbers.tolist()
     assert frame.pbc.all()
     np.testing.assert_allclose(frame.pos, crystal.positions, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.db"])
+def test_an_ase_database_keeps_its_keys_and_data(tmp_path, name):
+    with ase.db.connect(tmp_path / name) as database:
+        for gap in (1.5, 2.5):
+            database.write(ase.build.molecule("H2O"), gap=gap, data={"moment": [0, 0, gap]})
+    _, frame = read_structures(tmp_path / name)
+    assert (frame.label("gap"), frame.label("moment").tolist()) == (2.5, [0, 0, 2.5])
+
+
+def test_json_of_another_kind_is_refused_as_such(tmp_path):
+    with pytest.raises(InputError, match=r"format is unknown.*extended XYZ"):
+        read(tmp_path, '{"sites": []}', "a.json")
+
+
+def test_an_npz_file_that_an_archiver_added_to(tmp_path):
+    np.savez(tmp_path / "a.npz", z=[1], pos=np.ones((2, 1, 3)))
+    with zipfile.ZipFile(tmp_path / "a.npz", "a") as archive:
+        archive.writestr("__MACOSX/._z.npy", b"attributes")
+    assert len(list(read_structures(tmp_path / "a.npz"))) == 2
 
 
 def test_an_asymmetric_unit_is_not_periodic(tmp_path):

@@ -108,7 +108,7 @@ def test_the_digits_depend_on_neither_the_seed_nor_their_number(digits):
     part = RotatedDigits.prepare(
         RotatedDigitsConfig(data=digits, seed=1, samples=8, validation_samples=3)
     )
-    assert [len(split) for split in (full.train, part.train, part.validation)] == [20, 5, 3]
+    assert [len(split) for split in (full.train, part.train, part.validation)] == [20, 8, 3]
     first = np.arange(5)
     torch.testing.assert_close(part.train.batch(first), full.train.batch(first))
     assert not torch.allclose(full.test.batch(first)["image"], full.train.batch(first)["image"])

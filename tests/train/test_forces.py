@@ -104,7 +104,7 @@ def in_mixed_units(atoms):
     [
         (
             in_atomic_units,
-            {"energy_key": "E", "forces_key": "F", "stress_key": "S"}
+            {"energy_key": "E", "force_key": "F", "stress_key": "S"}
             | {"energy_unit": "Ha", "length_unit": "Bohr"},
         ),
         (with_a_virial, {"energy_unit": "KCAL/MOL", "length_unit": "Å"}),
@@ -138,6 +138,17 @@ def test_md17_is_read_as_kcal_per_mole(tmp_path):
     batch = everything(prepared(tmp_path / "md17.npz"))
     assert batch["energy"].item() == pytest.approx(-23 * KCAL)
     assert batch["forces"].mean().item() == pytest.approx(KCAL)
+
+
+def test_a_unit_that_the_file_states_replaces_md17s(tmp_path):
+    arrays = {"z": [1, 1], "R": [[[0, 0, 0], [0, 0, 0.8]]], "E": [-23.0], "F": np.ones((1, 2, 3))}
+    np.savez(tmp_path / "a.npz", **arrays, e_unit="eV")
+    assert everything(prepared(tmp_path / "a.npz"))["energy"].item() == -23
+    np.savez(tmp_path / "a.npz", **arrays, e_unit=b"Ha")
+    with pytest.raises(eq.InputError, match=r"is in 'Ha'.*--energy-unit"):
+        prepared(tmp_path / "a.npz")
+    found = everything(prepared(tmp_path / "a.npz", energy_unit="Ha"))
+    assert found["energy"].item() == pytest.approx(-23 * units.Hartree)
 
 
 @pytest.mark.usefixtures("no_curve")
@@ -204,7 +215,7 @@ def test_a_preset_builds_its_model(tmp_path, preset):
     [
         ({"E0": 1.0}, {}, "frame 1 has no label 'energy'. Labels per frame: E0.*--energy-key"),
         ({"energy": 1.0, "REF_energy": 2.0}, {}, "Say which to learn with --energy-key"),
-        ({"energy": 1.0}, {"forces_key": "energy"}, r"shape \(1,\), but forces needs \(4, 3\)"),
+        ({"energy": 1.0}, {"force_key": "energy"}, r"shape \(1,\), but the force needs \(4, 3\)"),
         ({"energy": 1.0}, {"stress_key": "sigma"}, "has the label 'sigma'"),
         ({"energy": np.nan}, {}, "not finite"),
         ({"energy": 1.0}, {"length_unit": "nm"}, "Check --length-unit"),

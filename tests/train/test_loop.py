@@ -153,7 +153,7 @@ def test_a_non_finite_loss_stops_with_the_checkpoint_intact(tmp_path, monkeypatc
 @pytest.mark.parametrize(
     ("launcher", "flags"),
     [
-        ((), ("--devices", 2)),
+        ((), ("--processes", 2)),
         (("-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"), ()),
     ],
     ids=["fabric", "torchrun"],
@@ -164,7 +164,7 @@ def test_two_processes_match_one(tmp_path, launcher, flags):
         from lightning_fabric.plugins.environments.lightning import find_free_network_port
 
         launcher = (*launcher, f"--master-port={find_free_network_port()}")
-    flags = ("--no-noisy", "--precision", 64, "--accelerator", "cpu", *flags)
+    flags = ("--no-noisy", "--precision", 64, "--device", "cpu", *flags)
     done = command("toy", "--out", tmp_path / "two", *flags, launcher=launcher)
     assert done.returncode == 0, done.stderr
     assert "on 2 cpu" in done.stderr

@@ -55,8 +55,9 @@ def test_a_simulator_supplies_velocities_only_for_a_file_that_it_reproduces(tmp_
     recipe = find_recipe("nbody")
 
     def prepare(**changed):
-        np.savez(tmp_path / "a.npz", **{**arrays, **changed}, split=np.zeros(10))
-        return recipe.prepare(recipe.config_type(data=tmp_path / "a.npz", horizon=50))
+        np.savez(tmp_path / "a.npz", **{**arrays, **changed})
+        shares = {"validation_share": 0, "test_share": 0}
+        return recipe.prepare(recipe.config_type(data=tmp_path / "a.npz", horizon=50, **shares))
 
     np.testing.assert_allclose(prepare().train.batch(np.arange(10))["y_velocity"], later, 1e-5)
     assert not prepare(y=arrays["y"] + 0.01).metadata["velocities"]

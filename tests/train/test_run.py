@@ -64,6 +64,8 @@ def test_the_record_is_checked(run):
         (json.dumps({**record, "format": 2}), "has format 2.*Upgrade"),
         (json.dumps({"format": 1}), r"run\.json is damaged"),
         ("{", r"run\.json is damaged"),
+        ("[" * 100_000, r"run\.json is damaged"),
+        ("[]", "states no format"),
     ]:
         (run / "run.json").write_text(text)
         with pytest.raises(InputError, match=message):

@@ -1,6 +1,8 @@
+import sys
+
 import pytest
 
-from equipact.errors import InputError
+from equipact.errors import InputError, MissingExtraError
 from equipact.train.recipes import RECIPES, find_recipe
 from equipact.train.settings import Request, check_paths
 from tests.train.samples import write_molecules
@@ -51,11 +53,12 @@ def test_flags_override_the_file_which_overrides_the_preset(tmp_path):
         (CLEAN.replace("/a", "\\test"), "write / between folders"),
         (CLEAN.replace("property", "proprety"), "Did you mean 'property'"),
         ('recipe = "qm9"', "--data is required"),
+        (CLEAN + 'test = ""', "'test' is empty"),
         ("lr = 1", "needs a line recipe"),
         ("a = " + "[" * 5000, "not valid TOML"),
         ("#" * 1_000_001, "limited to 1,000,000 bytes"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_a_faulty_file_names_the_cause(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
@@ -72,3 +75,26 @@ def test_every_preset_is_valid_and_every_setting_has_help(tmp_path, name):
         config = Request.read(name, None).config(preset, required, None)
         assert recipe.config_type.from_layers(config.model_dump(mode="json")) == config
     assert [key for key in fields if not recipe.config_type.describe(key)] == []
+
+
+def test_settings_in_another_format_are_refused_as_such(tmp_path):
+    with pytest.raises(InputError, match=r"file of settings, which ends in \.toml"):
+        config_of(tmp_path, '{"recipe": "nbody"}', "run.json")
+
+
+@pytest.mark.parametrize(
+    ("name", "preset", "settings", "extras"),
+    [
+        ("forces", None, {}, "train,atoms"),
+        ("nbody", None, {}, "train"),
+        ("classify", None, {"data": "photos"}, "train"),
+        ("rotated-digits", None, {}, "train,vision"),
+        ("star", "stl10", {"data": "photos"}, "train,vision"),
+    ],
+)
+def test_one_message_names_every_missing_extra(monkeypatch, name, preset, settings, extras):
+    find_recipe(name)
+    for module in ("lightning_fabric", "ase", "torchvision"):
+        monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(MissingExtraError, match=rf"pip install 'equipact\[{extras}\]'"):
+        Request.read(name, None).config(preset, settings, None)

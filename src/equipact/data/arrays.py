@@ -51,4 +51,9 @@ def _read_numpy(file: Path) -> dict[str, NDArray[Any]]:
             return {file.stem: loaded}
         if sum(member.file_size for member in loaded.zip.infolist()) > MAX_BYTES:
             raise ValueError(f"it unpacks to more than {MAX_BYTES // 2**30} GiB, the limit")
-        return dict(loaded)
+        # Archivers add members of their own, which numpy returns as bytes or cannot read.
+        return {
+            name.removesuffix(".npy"): loaded[name]
+            for name in loaded.zip.namelist()
+            if name.endswith(".npy") and not name.startswith("__MACOSX/")
+        }

@@ -32,20 +32,3 @@ def composition(structures: Sequence[Structure], elements: Sequence[int]) -> np.
     """Return how many atoms of each element each structure has, (structures, elements)."""
     columns = np.asarray(elements)
     return np.array([np.bincount(s.z, minlength=LAST_ELEMENT + 1)[columns] for s in structures])
-
-
-def fit_offsets(
-    structures: Sequence[Structure], values: Sequence[float] | np.ndarray, elements: Sequence[int]
-) -> np.ndarray:
-    """Fit `value ≈ sum over atoms of offset[element]` by least squares, in float64.
-
-    Where the compositions do not decide the offsets, as for one molecule's trajectory, the
-    smallest that fit are returned.
-
-    >>> dimer = Structure(np.array([1, 1]), np.eye(2, 3))
-    >>> fit_offsets([dimer], [-31.0], [1]).round(6)
-    array([-15.5])
-    """
-    counts = composition(structures, elements).astype(np.float64)
-    offsets: np.ndarray = np.linalg.lstsq(counts, np.asarray(values, np.float64), rcond=None)[0]
-    return offsets

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from equipact.data.arrays import read_arrays
 from equipact.data.image_set import SPLIT_NAMES, UNLABELLED, ImageSet, number_classes
-from equipact.data.images import Shape, fit
+from equipact.data.images import Shape, check_white, fit
 from equipact.errors import InputError
 
 _ROLES = {
@@ -18,7 +18,6 @@ _ROLES = {
     **dict.fromkeys(("labels", "label", "y", "targets", "target"), "labels"),
 }
 _WHITE = {"uint8": 255, "uint16": 65_535}
-_OVERSHOOT = 0.01  # What resampling may have left outside [0, 1].
 
 
 @dataclass(frozen=True)
@@ -88,7 +87,7 @@ def _find_keys(path: Path, arrays: dict[str, np.ndarray]) -> dict[tuple[str, str
 
 def _as_images(array: np.ndarray, place: str) -> np.ndarray:
     shape = array.shape
-    if array.ndim == 3:
+    if array.ndim == 3 and shape[2] > 4:  # Else it is one image with its channels last.
         array = array[..., None]
     if (
         array.ndim != 4
@@ -97,18 +96,12 @@ def _as_images(array: np.ndarray, place: str) -> np.ndarray:
     ):
         raise InputError(
             f"{place} has shape {shape}. Images are (N, H, W), or (N, H, W, C) or (N, C, H, W) "
-            "with 1 or 3 channels."
+            "with 1 or 3 channels. For a single image, save image[None]."
         )
     if array.dtype.kind not in "biuf":
         raise InputError(f"{place} holds {array.dtype}, not pixels.")
-    if (
-        array.dtype.name not in _WHITE
-        and not -_OVERSHOOT <= array.min() <= array.max() <= 1 + _OVERSHOOT
-    ):
-        raise InputError(
-            f"{place} is {array.dtype} from {array.min():g} to {array.max():g}, so its white level "
-            "is unknown. Save it as uint8 or uint16, or as floats from 0 to 1."
-        )
+    if array.dtype.name not in _WHITE:
+        check_white(float(array.min()), float(array.max()), f"{place} ({array.dtype})")
     return np.moveaxis(array, 3, 1) if array.shape[3] in (1, 3) else array
 
 

@@ -11,12 +11,13 @@ import torch
 from torch import Tensor
 
 from equipact.data.image_set import SPLIT_NAMES, ImageSet, common_shape, number_classes
-from equipact.data.images import IMAGE_SUFFIXES, Shape, decode, fit
+from equipact.data.images import IMAGE_SUFFIXES, Shape, check_white, decode, fit
 from equipact.errors import InputError
 
 CACHE_BYTES = 2**29
 
 _HIDDEN = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN")
+_UNLABELLED = re.compile("unlabell?ed", re.IGNORECASE)
 _log = logging.getLogger(__name__)
 
 
@@ -49,10 +50,13 @@ def read_folder(path: Path) -> ImageSet:
     files, shapes, skipped = [], [], []
     for file in found:
         try:
-            shapes.append(decode(file, 1)[1])
-            files.append(file)
+            pixels, shape = decode(file, 1)
         except InputError as error:
             skipped.append(str(error))
+            continue
+        check_white(pixels.min().item(), pixels.max().item(), file)
+        files.append(file)
+        shapes.append(shape)
     if not files:
         raise InputError(skipped[0] + " No other image there can be read." * (len(skipped) > 1))
     for message in skipped:
@@ -87,10 +91,12 @@ def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
 def _layout(root: Path, folders: list[tuple[str, ...]]) -> tuple[list[str], list[str | None]]:
     """Return each image's split and class, from the folders that it lies in."""
     split_of = _split_folders(root, set(folders) - {()})
-    if not split_of:
-        return ["train"] * len(folders), [parts[0] if parts else None for parts in folders]
-    return [split_of[parts[0]] if parts else "train" for parts in folders], [
-        parts[1] if len(parts) > 1 and "unlabel" not in parts[0].casefold() else None
+    splits = [split_of.get(parts[0], "train") if parts else "train" for parts in folders]
+    depth = 1 if split_of else 0
+    return splits, [
+        parts[depth]
+        if len(parts) > depth and not any(map(_UNLABELLED.search, parts[: depth + 1]))
+        else None
         for parts in folders
     ]
 
@@ -105,12 +111,16 @@ def _split_folders(root: Path, folders: set[tuple[str, ...]]) -> dict[str, str]:
         if word in SPLIT_NAMES
     }
     exact = {top for top in tops if top.casefold() in SPLIT_NAMES}
-    if exact == tops or (split_of.keys() == tops and len(set(split_of.values())) > 1):
+    # Names that only contain a split's, such as "train station", count if there are two kinds.
+    named = set(split_of) if len(set(split_of.values())) > 1 else exact
+    if named == tops:
         return split_of
     # One such name is a class (bus, car, train), unless it has classes of its own.
-    if len({parts[:2] for parts in folders if parts[0] in exact}) > 1:
+    suspects = {top for top in named if not _UNLABELLED.search(top)}
+    inside = {parts[:2] for parts in folders if parts[0] in suspects}
+    if len(inside) > (1 if suspects <= exact else len(suspects)):
         raise InputError(
-            f"{root} has the split {min(exact)!r}, and beside it {min(tops - exact)!r}, which also "
+            f"{root} has the split {min(named)!r}, and beside it {min(tops - named)!r}, which also "
             "holds images. Move that into a split, or out of the folder."
         )
     return {}

@@ -13,7 +13,9 @@ from equipact.errors import InputError
 
 IMAGE_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"),
-    *(".heic", ".avif"),  # Not read, but listed so that a folder's are named, not passed over.
+    *(".jpe", ".pbm", ".pnm"),
+    # Not read, but listed so that a folder's are named, not passed over.
+    *(".heic", ".heif", ".avif", ".jp2", ".jxl", ".dcm"),
 )
 MAX_PIXELS = 64_000_000
 
@@ -24,13 +26,13 @@ _SIDEWAYS = (5, 6, 7, 8)
 _LUMA = (0.299, 0.587, 0.114)
 
 
-def read_image(path: str | os.PathLike[str], channels: int | None = None) -> Tensor:
+def read_image(path: str | os.PathLike[str], *, channels: int | None = None) -> Tensor:
     """Read an image as float32 (channels, height, width) in [0, 1], upright as a viewer shows it.
 
     Grey files have one channel and all others three, unless `channels` asks for 1 or 3.
     Transparent parts lie on white. A floating-point TIFF keeps its values.
     """
-    pixels, (own, height, width) = decode(Path(path))
+    pixels, (own, height, width) = decode(Path(path).expanduser())
     return fit(pixels, (channels or own, height, width))
 
 
@@ -51,8 +53,9 @@ def decode(path: Path, least: int | None = None) -> tuple[Tensor, Shape]:
             drafted = least is not None and file.draft(None, (least, least))
             if file.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS:
                 width, height = height, width
+            file.info.pop("exif", None)  # Or Pillow writes the tags again, and fails on odd ones.
             pixels = as_pixels(ImageOps.exif_transpose(file))
-    except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
+    except Exception as error:  # Pillow's readers raise every kind of exception on bad bytes.
         reason = "its format is unknown" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(
             f"Cannot read the image {path}: {reason}. Save it again as PNG or JPEG."
@@ -60,6 +63,15 @@ def decode(path: Path, least: int | None = None) -> tuple[Tensor, Shape]:
     if not drafted:
         _, height, width = pixels.shape
     return pixels, (len(pixels), height, width)
+
+
+def check_white(low: float, high: float, place: object) -> None:
+    """Refuse numbers that are not pixels from 0 to 1, but for what resampling may have left."""
+    if not -0.01 <= low <= high <= 1.01:
+        raise InputError(
+            f"{place} has values from {low:g} to {high:g}, so its white level is unknown. "
+            "Save it as uint8 or uint16, or as floats from 0 to 1."
+        )
 
 
 def as_pixels(picture: Image.Image) -> Tensor:

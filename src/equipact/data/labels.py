@@ -27,14 +27,13 @@ def with_labels(structures: Sequence[Structure], table: Path, target: str) -> li
     """Give each structure the label `target` from a CSV file.
 
     The label is the column `target`, or the columns `target_x`, `target_xx`, ... as `predict`
-    writes them. Rows are matched by a column that names the structures: one that shares its name
-    with a label that tells the frames apart, else `frame`, else one of file names. Without such a
-    column, the frames of a single file take the rows in order.
+    writes them. Rows are matched by a column that names the structures, or else by `frame`.
+    Without such a column, the frames of a single file take the rows in order.
     """
     rows = _read_rows(table, target)
-    if key := _find_key(structures, rows):
+    if key := _find_key(structures, rows, table):
         rows = list(_match(structures, rows, *key, table))
-    elif len(structures) > 1 and _one_to_a_file(structures):
+    elif 1 < len(structures) == len({s.source.rpartition(", ")[0] for s in structures}):
         raise InputError(f"{table} needs a column that names each file, as {structures[0].file}.")
     elif len(rows) != len(structures):
         raise InputError(
@@ -47,27 +46,39 @@ def with_labels(structures: Sequence[Structure], table: Path, target: str) -> li
     ]
 
 
-def _one_to_a_file(structures: Sequence[Structure]) -> bool:
-    return len({structure.source.rpartition(", ")[0] for structure in structures}) == len(
-        structures
-    )
-
-
-def _find_key(structures: Sequence[Structure], rows: list[_Row]) -> tuple[str, _Names] | None:
-    columns = rows[0].others
+def _find_key(
+    structures: Sequence[Structure], rows: list[_Row], table: Path
+) -> tuple[str, _Names] | None:
+    """Return the column that names the structures, and what it may call each of them."""
+    cells = {column: [row.others[column] for row in rows] for column in rows[0].others}
+    namings: list[_Names] = [[(s.file, Path(s.file).stem) for s in structures]]
     for label, value in structures[0].info.items():
-        if label.casefold() in columns and np.asarray(value).dtype.kind in "iuU":
+        if np.ndim(value) == 0 and (kind := np.asarray(value).dtype.kind) in "iuU":
             names: _Names = [(str(structure.info.get(label, "")),) for structure in structures]
-            if len(set(names)) == len(names):
+            if label.casefold() in cells and len(set(names)) == len(names):
                 return label.casefold(), names
-    if "frame" in columns:
-        return "frame", [(str(number + 1),) for number in range(len(structures))]
-    names = [(structure.file, Path(structure.file).stem) for structure in structures]
-    known = {name for aliases in names for name in aliases}
-    hits = {column: len(known & {row.others[column] for row in rows}) for column in columns}
-    if any(hits.values()) and len(set(names)) == len(names):
-        return max(hits, key=hits.__getitem__), names
-    return None
+            if kind == "U":  # Under another heading, whole numbers could agree by chance.
+                namings.append(names)
+    found: list[tuple[tuple[int, bool], str, _Names]] = []
+    for names in (names for names in namings if len(set(names)) == len(names)):
+        known = {name for aliases in names for name in aliases}
+        for column, texts in cells.items():
+            if hits := known.intersection(texts):  # Numbers may be a count, so words come first.
+                found.append(((len(hits), not "".join(hits).isdecimal()), column, names))
+    if found:
+        score, column, names = max(found, key=lambda match: match[0])
+        rivals = [other for s, other, _ in found if s == score and cells[other] != cells[column]]
+        if rivals and not score[1]:
+            raise InputError(
+                f"{table}: both {column!r} and {rivals[0]!r} could name the files. "
+                f"Write their whole names in one, as {structures[0].file}."
+            )
+        return column, names
+    if "frame" not in cells:
+        return None
+    if "0" in cells["frame"]:
+        raise InputError(f"{table} has a frame 0. Count the frames from 1.")
+    return "frame", [(str(number + 1),) for number in range(len(structures))]
 
 
 def _match(

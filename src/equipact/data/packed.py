@@ -13,7 +13,6 @@ _MD17_LAYOUTS = (
     {"z": "z", "R": "pos", "E": "energy", "F": "forces"},
     {"nuclear_charges": "z", "coords": "pos", "energies": "energy"},
 )
-_MD17_UNITS = {"energy": "kcal/mol", "forces": "kcal/mol/Å"}
 
 
 def read_packed(path: Path) -> Iterator[Structure]:
@@ -23,7 +22,9 @@ def read_packed(path: Path) -> Iterator[Structure]:
     for layout in _MD17_LAYOUTS:
         if set(list(layout)[:2]) <= arrays.keys():
             arrays = {layout.get(key, key): value for key, value in arrays.items()}
-            units = _MD17_UNITS
+            # sGDML writes its own sets in MD17's layout, and may say that the unit is another.
+            unit = np.asarray(arrays.get("e_unit", "kcal/mol")).astype(str).item(0)
+            units = {"energy": unit, "forces": f"{unit}/Å"}
     if not {"z", "pos"} <= arrays.keys():
         raise InputError(
             f"{path} needs the arrays z and pos, or MD17's z and R, or revised MD17's "

@@ -1,6 +1,7 @@
 """Write predictions for structures as they come, to extended XYZ or CSV."""
 
 import csv
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TextIO
@@ -9,6 +10,7 @@ import numpy as np
 
 from equipact.data.elements import symbols_of
 from equipact.data.structure import Structure
+from equipact.data.voigt import from_voigt
 from equipact.errors import InputError, require
 
 Values = Mapping[str, np.ndarray]
@@ -19,6 +21,8 @@ COMPONENTS: dict[tuple[int, ...], list[str]] = {
     (6,): ["xx", "yy", "zz", "yz", "xz", "xy"],
     (3, 3): [row + column for row in "xyz" for column in "xyz"],
 }
+# Where commas are decimal, a spreadsheet starts a new cell at a semicolon, even inside quotes.
+_FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@])""")
 
 
 def write_predictions(out: Path, rows: Iterable[Row]) -> int:
@@ -30,36 +34,35 @@ def write_predictions(out: Path, rows: Iterable[Row]) -> int:
     suffix = out.suffix.lower()
     if suffix not in (".xyz", ".extxyz", ".csv"):
         raise InputError(f"--out must end in .xyz, .extxyz or .csv, not {out.suffix!r}.")
+    if suffix == ".csv":
+        return write_table(out, (_records(n, *row) for n, row in enumerate(rows, start=1)))
     count = 0
     with out.open("w", encoding="utf-8", newline="") as file:
-        for count, row in enumerate(rows, start=1):
-            if suffix == ".csv":
-                write_records(file, _records(count, *row), header=count == 1)
-            else:
-                _write_frame(file, *row)
+        for row in rows:
+            _write_frame(file, *row)
+            count += 1
     return count
 
 
-def write_records(file: TextIO, records: list[dict[str, Any]], *, header: bool) -> None:
-    """Append CSV lines. Text that a spreadsheet would run as a formula gets a leading quote."""
-    writer = csv.writer(file, lineterminator="\n")
-    if header:
-        writer.writerow(map(_as_cell, records[0]))
-    writer.writerows(map(_as_cell, record.values()) for record in records)
+def write_table(out: Path, batches: Iterable[list[dict[str, Any]]]) -> int:
+    """Write batches of records to a CSV file as they come, and return the number of batches.
+
+    Text is quoted, and gets an apostrophe where a spreadsheet would run it as a formula.
+    """
+    if out.suffix.lower() != ".csv":
+        raise InputError(f"--out must end in .csv for this recipe, not {out.suffix!r}.")
+    count = 0
+    with out.open("w", encoding="utf-8", errors="replace", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+        for count, records in enumerate(batches, start=1):
+            if count == 1:
+                writer.writerow(map(_as_cell, records[0]))
+            writer.writerows(map(_as_cell, record.values()) for record in records)
+    return count
 
 
 def _as_cell(value: Any) -> Any:
-    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{value}" if is_formula else value
-
-
-def write_table(out: Path, batches: Iterable[list[dict[str, Any]]]) -> None:
-    """Write batches of records to a CSV file as they come."""
-    if out.suffix.lower() != ".csv":
-        raise InputError(f"--out must end in .csv for this recipe, not {out.suffix!r}.")
-    with out.open("w", encoding="utf-8", newline="") as file:
-        for number, records in enumerate(batches):
-            write_records(file, records, header=number == 0)
+    return _FORMULA.sub(r"\1'", value) if isinstance(value, str) else value
 
 
 def columns(values: Values) -> dict[str, float]:
@@ -95,7 +98,8 @@ def _write_frame(file: TextIO, structure: Structure, per_frame: Values, per_atom
     for key, value in {**{renamed(k): v for k, v in structure.info.items()}, **per_frame}.items():
         atoms.info[key] = _as_info(key, value)
     for key, value in {**{renamed(k): v for k, v in structure.arrays.items()}, **per_atom}.items():
-        atoms.arrays[key] = value.reshape(len(value), -1) if value.ndim > 2 else value
+        column = value.astype(np.int64) if value.dtype.kind == "u" else value  # ASE lacks these.
+        atoms.arrays[key] = column.reshape(len(column), -1) if column.ndim > 2 else column
     require("ase.io", "atoms").write(file, atoms, format="extxyz")
 
 
@@ -106,9 +110,5 @@ def _as_info(key: str, value: Any) -> Any:
     if not isinstance(value, np.ndarray):
         return value
     if key in ("stress", "virial"):
-        return (
-            require("ase.stress", "atoms").voigt_6_to_full_3x3_stress(value)
-            if value.size == 6
-            else value
-        )
+        return from_voigt(value) if value.size == 6 else value
     return value.item() if value.size == 1 else value.ravel()

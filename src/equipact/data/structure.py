@@ -48,6 +48,8 @@ class Structure:
         if len(self.z) == 0:
             raise InputError(f"{self.source} has no atoms.")
         check_atom_count(len(self.z), self.source)
+        if not 0 <= self.z.min() <= self.z.max() <= LAST_ELEMENT:
+            raise InputError(f"{self.source} has an atomic number beyond {LAST_ELEMENT}.")
         if not np.isfinite(self.pos).all():
             atom = int(np.isfinite(self.pos).all(axis=1).argmin()) + 1
             raise InputError(f"{self.source}: the position of atom {atom} is not finite.")
@@ -94,6 +96,10 @@ class Structure:
                 + (f" {nearest}" if nearest.endswith("?") else "")
             )
         stored = self.info[key] if key in self.info else self.arrays[key]
+        if isinstance(stored, bool):  # ASE reads each bare word of a comment line as true.
+            raise InputError(
+                f"{self.source}: {key!r} is a word or a flag with no number. Write {key}=-1.5."
+            )
         try:
             value = np.asarray(stored, dtype=np.float64)
         except (TypeError, ValueError):

@@ -1,5 +1,7 @@
 """Split XYZ files into frames, so that they stream and a fault can name its frame."""
 
+import bz2
+import gzip
 import io
 import itertools
 import lzma
@@ -8,15 +10,20 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from equipact.data.structure import Structure, check_atom_count
 from equipact.errors import InputError, require
 
 MAX_LINE = 1_000_000
+COMPRESSED: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # ASE knows these keys in one spelling only. In any other, a crystal would be read as a molecule.
 _KEYS = {key.casefold(): key for key in ("Lattice", "Properties", "pbc")}
 _KEY = re.compile(rf"(?<!\S)(?:{'|'.join(_KEYS)})(?=\s*=)", re.IGNORECASE)
+_PROPERTIES = re.compile(r"""(?<!\S)Properties\s*=\s*["']?([^\s"']+)""")
+# Likewise these columns. Without them ASE gives every atom the number 0, or puts it at the origin.
+_ELEMENT_COLUMNS = {"species": "species", "symbols": "symbols", "z": "Z", "numbers": "numbers"}
+_POSITION_COLUMNS = {"pos": "pos", "positions": "positions"}
 # The columns of QM9's comment line, after "gdb" and the molecule's number.
 QM9_UNITS = {
     **dict.fromkeys(("A", "B", "C"), "GHz"),
@@ -28,10 +35,15 @@ QM9_UNITS = {
 }
 
 
+def open_text(path: Path, errors: str = "strict") -> IO[str]:
+    """Open a text file, which may be compressed."""
+    opener = COMPRESSED.get(path.suffix.lower(), open)
+    file: IO[str] = opener(path, "rt", encoding="utf-8-sig", errors=errors)
+    return file
+
+
 def text_lines(path: Path) -> Iterator[str]:
-    """Yield the lines of a text file, which may be compressed."""
-    formats = require("ase.io.formats", "atoms")
-    with io.TextIOWrapper(formats.open_with_compression(str(path), "rb"), "utf-8-sig") as file:
+    with open_text(path) as file:
         try:
             while line := file.readline(MAX_LINE + 1):
                 if len(line) > MAX_LINE:
@@ -45,11 +57,13 @@ def text_lines(path: Path) -> Iterator[str]:
             raise InputError(f"{path} is truncated or damaged: {error}") from error
 
 
-def parse_frame(text: io.StringIO, ase_format: str, source: str) -> Any:
+def parse_frame(text: str, ase_format: str, source: str) -> Any:
     """Return the `ase.Atoms` of one frame's text."""
     ase_io = require("ase.io", "atoms")
     try:
-        return ase_io.read(text, format=ase_format, parallel=False)
+        return ase_io.read(io.StringIO(text), format=ase_format, parallel=False)
+    except KeyError as error:
+        raise InputError(f"{source}: {error} is not the symbol of an element.") from error
     except Exception as error:  # ASE's readers raise every kind of exception on bad text.
         raise InputError(f"{source} is truncated or malformed: {error!r}") from error
 
@@ -84,9 +98,28 @@ def read_xyz(path: Path) -> Iterator[Structure]:
         if after_qm9:
             comment = _qm9_comment(comment).replace("*^", "e")
             rows = [row.replace("*^", "e") for row in rows]  # Mathematica's exponent
-        atoms = parse_frame(io.StringIO(f"{count}\n{comment}\n{''.join(rows)}"), "extxyz", source)
+        comment = _with_columns(comment, rows, source)
+        atoms = parse_frame(f"{count}\n{comment}\n{''.join(rows)}", "extxyz", source)
         structure = Structure.from_atoms(atoms, source)
         yield replace(structure, units=QM9_UNITS) if after_qm9 else structure
+
+
+def _with_columns(comment: str, rows: list[str], source: str) -> str:
+    """Return the comment with the columns of elements and of positions as ASE spells them."""
+    declared = _PROPERTIES.search(comment)
+    if declared is None:
+        numbered = rows and rows[0].split()[0].isdecimal()
+        return f"Properties=Z:I:1:pos:R:3 {comment}" if numbered else comment
+    fields = declared[1].split(":")
+    for usual in (_ELEMENT_COLUMNS, _POSITION_COLUMNS):
+        if set(usual.values()).isdisjoint(fields[::3]):
+            fields[::3] = [usual.get(name.casefold(), name) for name in fields[::3]]
+        if set(usual.values()).isdisjoint(fields[::3]):
+            raise InputError(
+                f"{source} has the columns {', '.join(fields[::3])}, and needs one named "
+                f"{next(iter(usual))}, as in Properties=species:S:1:pos:R:3."
+            )
+    return comment[: declared.start(1)] + ":".join(fields) + comment[declared.end(1) :]
 
 
 def _qm9_comment(comment: str) -> str:

@@ -11,10 +11,11 @@ from torch import nn
 
 from equipact.data import Structure
 from equipact.data.elements import check_elements
+from equipact.data.voigt import to_voigt
 from equipact.errors import InputError, require
 from equipact.models import Potential
 from equipact.train.recipes.forces_model import ForceField
-from equipact.train.run import open_run
+from equipact.train.run import open_run, usable_device
 
 if TYPE_CHECKING:
     from ase.calculators.calculator import Calculator
@@ -54,7 +55,7 @@ class EquipactCalculator(Calculator):  # type: ignore[misc]
                     f"{model} is a run of {run.recipe_name}, which has no forces. "
                     "Train a potential with: equipact train forces"
                 )
-            model = run.load_model(device or "cpu")
+            model = run.load_model()
         if not isinstance(model, ForceField | Potential):
             raise InputError(
                 f"A calculator needs a forces run or a Potential, got {type(model).__name__}. "
@@ -62,7 +63,7 @@ class EquipactCalculator(Calculator):  # type: ignore[misc]
             )
         if dtype not in (None, torch.float32, torch.float64):
             raise InputError(f"dtype must be torch.float32 or torch.float64, got {dtype!r}.")
-        self.model = model.to(device).eval()
+        self.model = model.to(device and usable_device(device)).eval()
         # Only the network: the offsets of a ForceField have to stay in float64.
         network = model.energy.network if isinstance(model, ForceField) else model.network
         network.to(dtype)
@@ -86,15 +87,14 @@ class EquipactCalculator(Calculator):  # type: ignore[misc]
                 weight.new_tensor(self._near_origin(atoms)),
                 z=torch.tensor(atoms.numbers, device=weight.device),
                 cell=weight.new_tensor(atoms.cell.array),
-                pbc=torch.tensor(atoms.pbc),
+                pbc=torch.tensor(atoms.pbc, device=weight.device),
                 stress=has_stress,
             )
         energy = results["energy"].item()
         forces = results["forces"].cpu().double().numpy()
         self.results = {"energy": energy, "free_energy": energy, "forces": forces}
         if has_stress:
-            full = results["stress"][0].cpu().double().numpy()
-            self.results["stress"] = full.ravel()[[0, 4, 8, 5, 2, 1]]
+            self.results["stress"] = to_voigt(results["stress"][0].cpu().double().numpy())
 
     def _near_origin(self, atoms: Any) -> np.ndarray:
         """Atoms wander in a long run, and float32 would lose their distances far from zero."""

@@ -1,6 +1,6 @@
 """Reports on a run: the summary after training, an evaluation, and the model card."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -86,7 +86,14 @@ def _subject(run: Run, settings: Result, metrics: Result) -> list[tuple[str, str
         facts.append(("target", f"{run.metadata['target']}, a {run.metadata['law']}"))
     if "elements" in run.metadata:
         facts.append(("elements", f"{', '.join(symbols_of(run.metadata['elements']))}; no others"))
+    if "classes" in run.metadata:
+        facts.append(("target", describe_classes(run.metadata["classes"])))
     return facts
+
+
+def describe_classes(classes: Sequence[str]) -> str:
+    """Name the first classes, so that a folder that was laid out wrongly shows at once."""
+    return f"{len(classes):,} classes ({', '.join(classes[:10])}{', ...' * (len(classes) > 10)})"
 
 
 def _length(metrics: Result) -> str:

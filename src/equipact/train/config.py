@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     BaseModel,
     ConfigDict,
+    Field,
     NonNegativeFloat,
     NonNegativeInt,
     PositiveFloat,
@@ -20,10 +21,13 @@ from pydantic import (
 from equipact.errors import InputError, suggest
 
 Optimizer = Literal["adamw", "adam", "sgd", "soap"]
+Schedule = Literal["cosine", "linear", "constant"]
+Precision = Literal["32", "64", "bf16", "16", "auto"]
+Share = Annotated[float, Field(ge=0, lt=1)]
 # These say where and for how long a run goes, not what it learns, so a resumed run may change them.
 RESUMABLE = frozenset(
     {"epochs", "steps", "max_minutes", "checkpoint_seconds", "tensorboard", "audit"}
-    | {"accelerator", "devices", "nodes", "workers"}
+    | {"device", "processes", "nodes", "workers"}
 )
 
 
@@ -36,6 +40,10 @@ class Config(BaseModel):
 
     seed: NonNegativeInt = 0
     """Decides the first weights, the data order and every random draw."""
+    split_seed: NonNegativeInt = 0
+    """Decides the held-out samples and generated data, so that runs of any seed share them."""
+    samples: PositiveInt | None = None
+    """Train on at most this many samples. The held-out ones stay the same."""
     epochs: PositiveInt | None = None
     """Length of the run in passes over the training set. Replaces steps."""
     steps: PositiveInt | None = None
@@ -46,17 +54,17 @@ class Config(BaseModel):
     """SOAP costs more per step than Adam, but small networks need far fewer steps with it."""
     lr: PositiveFloat = 1e-3
     """Peak learning rate."""
-    momentum: NonNegativeFloat = 0.9
+    momentum: Share = 0.9
     """SGD's momentum, or Adam's first beta."""
     weight_decay: NonNegativeFloat = 0.0
     """Weight decay."""
-    schedule: Literal["cosine", "linear", "constant"] = "cosine"
+    schedule: Schedule = "cosine"
     """How the learning rate falls to zero after the warm-up."""
-    warmup: NonNegativeFloat = 0.03
+    warmup: Share = 0.03
     """Share of the run over which the learning rate rises."""
     clip: NonNegativeFloat = 0.0
     """Largest gradient norm; 0 for no clipping."""
-    ema: NonNegativeFloat = 0.0
+    ema: Share = 0.0
     """Decay of a moving average of the weights, which is then validated and kept; 0 for none."""
     validations: PositiveInt | None = None
     """How many times to validate. By default after each epoch, but at most 100 times."""
@@ -64,12 +72,12 @@ class Config(BaseModel):
     """Stop training after this long, then test and audit. --resume goes on from there."""
     checkpoint_seconds: NonNegativeFloat = 30.0
     """Time between checkpoints. One is also written at each validation and on a signal."""
-    precision: Literal["32", "64", "bf16", "16", "auto"] = "32"
+    precision: Precision = "32"
     """bf16 and 16 are mixed precision; auto is bf16 where the hardware has it, else 32."""
-    accelerator: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    """The kind of device."""
-    devices: PositiveInt = 1
-    """Processes on each node. Under torchrun its own count is used."""
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    """Where the model trains; auto is cuda if there is one, else cpu."""
+    processes: PositiveInt = 1
+    """Processes on each node, one to a GPU. Under torchrun its own count is used."""
     nodes: PositiveInt = 1
     """Number of machines. Under torchrun its own count is used."""
     workers: NonNegativeInt = 0
@@ -133,15 +141,19 @@ class Config(BaseModel):
         spelt = {choice.casefold(): choice for choice in choices if isinstance(choice, str)}
         return spelt.get(str(value).casefold(), value)
 
-    @field_validator("momentum", "warmup", "ema")
-    @classmethod
-    def _below_one(cls, value: float) -> float:
-        if value >= 1:
-            raise ValueError("it must be less than 1")
-        return value
-
     @model_validator(mode="after")
     def _has_length(self) -> Self:
         if self.epochs is None and self.steps is None:
             raise ValueError("Give epochs or steps.")
         return self
+
+
+class SplitConfig(Config):
+    """For a recipe that holds out part of the user's data."""
+
+    test: Path | None = None
+    """Other data to test on, in the same form as data. It replaces the test split."""
+    validation_share: Share = 0.1
+    """Share of the data that picks the best weights, if it has no validation split."""
+    test_share: Share = 0.1
+    """Share of the data that is held out for the test, if it has no test split."""

@@ -1,4 +1,4 @@
-"""Data sets that live in memory, and ways to split them."""
+"""Data sets that live in memory."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from equipact.errors import InputError
 from equipact.train.recipe import Batch, Dataset
 
 
@@ -67,19 +66,3 @@ def join_graphs(graphs: Sequence[Mapping[str, Tensor]], nodes: str = "z") -> Bat
         edges = [graph["edge_index"] + start for graph, start in zip(graphs, starts, strict=True)]
         batch["edge_index"] = torch.cat(edges, dim=1)
     return batch
-
-
-def split_indices(count: int, shares: Sequence[float], seed: int) -> tuple[np.ndarray, ...]:
-    """Split at random into the training indices, then one held-out part for each share.
-
-    >>> [len(part) for part in split_indices(20, (0.1, 0.25), seed=0)]
-    [13, 2, 5]
-    """
-    sizes = [max(1, round(share * count)) if share else 0 for share in shares]
-    if sum(sizes) >= count:
-        raise InputError(
-            f"Holding out {sum(sizes)} of {count} samples leaves none to train on. "
-            "Give more data, or smaller held-out shares."
-        )
-    *held_out, train = np.split(np.random.default_rng(seed).permutation(count), np.cumsum(sizes))
-    return np.sort(train), *map(np.sort, held_out)

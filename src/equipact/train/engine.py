@@ -32,31 +32,33 @@ class Interrupted(TrainingError):
 def launch(config: Config) -> "Fabric":
     """Start the other processes, or join those that torchrun started."""
     lightning = require("lightning_fabric", "train")
-    devices, nodes = config.devices, config.nodes
+    processes, nodes = config.processes, config.nodes
     if torch.distributed.is_available() and torch.distributed.is_torchelastic_launched():
-        devices = int(os.environ["LOCAL_WORLD_SIZE"])
-        nodes = int(os.environ["WORLD_SIZE"]) // devices
-    if config.batch_size < devices * nodes:
-        raise InputError(f"batch_size must be at least the number of processes, {devices * nodes}.")
-    accelerator = config.accelerator
-    if accelerator == "auto":
+        processes = int(os.environ["LOCAL_WORLD_SIZE"])
+        nodes = int(os.environ["WORLD_SIZE"]) // processes
+    if config.batch_size < processes * nodes:
+        raise InputError(
+            f"batch_size must be at least the number of processes, {processes * nodes}."
+        )
+    device = config.device
+    if device == "auto":
         # Apple's GPU lacks the float64 that offsets and audits need, so it is used only on request.
-        accelerator = "cuda" if torch.cuda.is_available() else "cpu"
+        device = "cuda" if torch.cuda.is_available() else "cpu"
     precision = config.precision
     if precision == "auto":
-        precision = "bf16" if _has_fast_bf16(accelerator) else "32"
-    if precision == "16" and accelerator == "cpu":
+        precision = "bf16" if _has_fast_bf16(device) else "32"
+    if precision == "16" and device == "cpu":
         raise InputError("precision 16 needs a GPU. On a CPU, use bf16.")
     try:
         fabric: Fabric = lightning.Fabric(
-            accelerator=accelerator,
-            devices=devices,
+            accelerator=device,
+            devices=processes,
             num_nodes=nodes,
-            strategy="ddp_find_unused_parameters_true" if devices * nodes > 1 else "auto",
+            strategy="ddp_find_unused_parameters_true" if processes * nodes > 1 else "auto",
             precision=f"{precision}-mixed" if precision in ("16", "bf16") else "32-true",
         )
     except (RuntimeError, lightning.utilities.exceptions.MisconfigurationException) as error:
-        raise InputError(f"Cannot use {devices} {accelerator} device(s): {error}") from error
+        raise InputError(f"Cannot run {processes} process(es) on {device}: {error}") from error
     fabric.launch()
     return fabric
 
@@ -69,11 +71,11 @@ def is_leader() -> bool:
     )
 
 
-def _has_fast_bf16(accelerator: str) -> bool:
+def _has_fast_bf16(device: str) -> bool:
     """Emulated bf16 works everywhere, but is several times slower than float32."""
-    if accelerator == "cuda":
+    if device == "cuda":
         return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
-    return accelerator == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 @contextmanager

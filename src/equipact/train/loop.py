@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from equipact.train.batches import InOrder, Plan, to_device, training_batches
+from equipact.train.batches import InOrder, Plan, reseed, seeded, to_device, training_batches
 from equipact.train.checkpoint import Row, State
 from equipact.train.engine import Interrupted, TrainingError, explaining_memory_errors, on_leader
 from equipact.train.journal import Journal
@@ -64,8 +64,7 @@ class Loop:
         fabric, progress = self.fabric, self.state.progress
         objective, optimiser = fabric.setup(_Objective(self.state.model), self.state.optimiser)
         fabric.strategy.precision.load_state_dict(progress.scaler or self._scaler_state())
-        devices = [fabric.device] if fabric.device.type == "cuda" else []
-        with torch.random.fork_rng(devices), _catching_signals() as signals, self.journal:
+        with seeded(self.config.seed, fabric.device), _catching_signals() as signals, self.journal:
             on_leader(fabric, lambda: self._save(weights=bool(self.state.best_weights)))
             self.journal.start(self.plan, progress.step)
             steps = self.plan.indices(progress.step)
@@ -131,10 +130,7 @@ class Loop:
     def _seed(self, *keys: int) -> None:
         """Seed from the step, so that there is no random state to store or to lose."""
         seed = int(np.random.SeedSequence([self.config.seed, *keys]).generate_state(1)[0])
-        if self.fabric.device.type == "cpu":
-            torch.default_generator.manual_seed(seed)  # torch.manual_seed takes 100 times as long.
-        else:
-            torch.manual_seed(seed)
+        reseed(seed, self.fabric.device)
 
     def _agree(self, *flags: int) -> list[int]:
         """Give every process the largest of each flag, so that all act at the same step."""

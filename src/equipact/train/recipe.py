@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from equipact.errors import InputError
@@ -49,6 +50,8 @@ class Recipe(ABC, Generic[ConfigT]):
 
     config_type: type[ConfigT]
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    model_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """For each `model` that needs them, defaults in place of the config's own."""
     monitor: ClassVar[str]
     """The validation metric that picks the best weights."""
     higher_is_better: ClassVar[bool] = False
@@ -58,11 +61,18 @@ class Recipe(ABC, Generic[ConfigT]):
     def __init__(self, config: ConfigT, metadata: Mapping[str, Any]) -> None:
         self.config = config
         self.metadata = metadata
+        self.dtype = torch.float64 if config.precision == "64" else torch.float32
 
     @classmethod
     def defaults(cls, settings: Mapping[str, Any]) -> Mapping[str, Any]:
         """Return defaults that depend on the user's own settings, such as on the chosen model."""
-        return {}
+        usual = cls.config_type.model_fields.get("model")  # type: ignore[misc]
+        return cls.model_defaults.get(settings.get("model", usual and usual.default), {})
+
+    @classmethod
+    def extras(cls, settings: Mapping[str, Any]) -> tuple[str, ...]:
+        """Return the extras that these settings need, beside `train`."""
+        return ()
 
     @classmethod
     @abstractmethod

@@ -13,7 +13,7 @@ def write_results(loop: Loop) -> dict[str, Any]:
     """Judge the weights as a user will load them, and return what `metrics.json` holds."""
     run, data, progress = loop.run, loop.data, loop.state.progress
     model = run.load_model(loop.fabric.device)
-    prefix = "validation_"
+    prefix, used = "validation_", loop.fabric.strategy.precision.precision.partition("-")[0]
     metrics = {
         "format": FORMAT,
         "recipe": run.recipe_name,
@@ -22,9 +22,7 @@ def write_results(loop: Loop) -> dict[str, Any]:
         "epochs": progress.step / loop.plan.steps_per_epoch,
         "best_step": progress.best["step"],
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
-        "precision": "64"
-        if run.config.precision == "64"
-        else loop.fabric.strategy.precision.precision,
+        "precision": used if run.config.precision == "auto" else run.config.precision,
         "seconds": progress.seconds,
         "cpu_seconds": progress.cpu_seconds,
         "units": run.metadata.get("units", {}),
@@ -33,7 +31,7 @@ def write_results(loop: Loop) -> dict[str, Any]:
             for key, value in progress.best.items()
             if key.startswith(prefix)
         },
-        "test": measure_test(run, model, data.test, loop.fabric.device) if data.test else {},
+        "test": measure_test(run, model, data.test) if data.test else {},
         "audit": None,
     }
     write_json(run.folder / files.METRICS, metrics)

@@ -15,6 +15,7 @@ import torch
 from torch import nn
 
 from equipact.errors import InputError
+from equipact.train.batches import seeded
 from equipact.train.config import Config
 from equipact.train.recipe import Data, Dataset, Recipe
 from equipact.train.recipes import find_recipe
@@ -61,14 +62,18 @@ class Run:
         splits = {"train": data.train, "validation": data.validation, "test": data.test}
         sizes = {name: len(split) for name, split in splits.items() if split is not None}
         paths = {name: getattr(config, name) for name in config.path_fields()}
-        digests = {name: _digest(path, data.train) for name, path in paths.items() if path}
+        digests = {
+            name: _digest(path, splits.get(name) or data.train)
+            for name, path in paths.items()
+            if path
+        }
         return cls(folder, recipe_name, config, data.metadata, {"sizes": sizes, "sha256": digests})
 
     @property
     def recipe(self) -> Recipe[Any]:
         return find_recipe(self.recipe_name)(self.config, self.metadata)
 
-    def save(self) -> None:
+    def write_record(self) -> None:
         settings = self.config.model_dump(mode="json")
         record = {
             "format": FORMAT,
@@ -98,8 +103,7 @@ class Run:
 
     def new_model(self) -> nn.Module:
         """Build the model with the first weights that the seed gives."""
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(self.config.seed)
+        with seeded(self.config.seed, torch.device("cpu")):
             model = self.recipe.build_model()
         return model.double() if self.config.precision == "64" else model
 
@@ -110,7 +114,12 @@ class Run:
         if not path.is_file():
             raise InputError(f"{path} does not exist. {remedy}")
         weights, _ = read_tensors(path, remedy)
-        model = self.new_model()
+        try:
+            model = self.new_model()
+        except (KeyError, TypeError) as error:
+            raise InputError(
+                f"{self.folder / RECORD} is damaged or was edited: {error!r}"
+            ) from error
         try:
             model.load_state_dict(weights)
         except RuntimeError as error:
@@ -136,7 +145,7 @@ def open_run(folder: str | Path) -> Run:
         raise InputError(f"{path} is damaged or was edited: {error}") from error
 
 
-def load(folder: str | Path, device: str | torch.device = "cpu") -> nn.Module:
+def load(folder: str | Path, *, device: str | torch.device = "cpu") -> nn.Module:
     """Return the trained model of a run folder: in eval mode, in physical units, with `.contract`.
 
     Nothing in the folder is unpickled or run.

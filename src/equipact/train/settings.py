@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from equipact.errors import InputError, suggest
+from equipact.errors import InputError, require_extras, suggest
 from equipact.train.config import RESUMABLE, Config
 from equipact.train.recipes import RECIPES, find_recipe
 from equipact.train.run import Run
@@ -31,6 +31,11 @@ class Request:
             recipe = resumed.recipe_name
         path = Path(recipe).expanduser()
         if path.suffix.lower() != ".toml":
+            if path.suffix and path.is_file():
+                raise InputError(
+                    f"{path} is neither a recipe nor a file of settings, which ends in .toml. "
+                    f"Data goes after a recipe and --data. The recipes are {', '.join(RECIPES)}."
+                )
             return cls(str(recipe).lower(), None, {}, Path())
         settings = _read_toml(path)
         if "recipe" not in settings:
@@ -54,8 +59,10 @@ class Request:
             _with_absolute_paths(self.settings, config_type, self.base),
             _with_absolute_paths(overrides, config_type, Path()),
         ]
+        before = resumed.config.model_dump(exclude={"max_minutes"}) if resumed else {}
+        chosen = {key: value for layer in (before, *layers) for key, value in layer.items()}
+        require_extras("train", *recipe.extras(chosen))
         if resumed is None:
-            chosen = {key: value for layer in layers for key, value in layer.items()}
             if "model" in chosen:
                 chosen["model"] = str(chosen["model"]).lower()
             return config_type.from_layers(recipe.defaults(chosen), *layers)
@@ -63,9 +70,7 @@ class Request:
             raise InputError(
                 f"{resumed.folder} is a run of {resumed.recipe_name}, not of {self.recipe_name}."
             )
-        config = config_type.from_layers(
-            resumed.config.model_dump(exclude={"max_minutes"}), *layers
-        )
+        config = config_type.from_layers(before, *layers)
         _check_resumable(resumed, config)
         return config
 
@@ -105,6 +110,8 @@ def check_paths(config: Config) -> None:
 def _with_absolute_paths(
     settings: Mapping[str, Any], config_type: type[Config], base: Path
 ) -> dict[str, Any]:
+    if empty := [key for key in config_type.path_fields() if settings.get(key) == ""]:
+        raise InputError(f"Setting {empty[0]!r} is empty. Give a path, or leave it out.")
     return {
         key: (base / Path(value).expanduser()).resolve()
         if key in config_type.path_fields() and isinstance(value, str | Path)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from equipact.errors import InputError, require
 from equipact.train import run as files
+from equipact.train.card import describe_classes
 from equipact.train.config import Config
 from equipact.train.engine import TrainingError, launch, on_all, on_leader
 from equipact.train.journal import Journal
@@ -129,11 +130,13 @@ def _claim(loop: Loop, held: ExitStack, resuming: bool, overwrite: bool) -> None
             "Restore the checkpoint, or start again with --overwrite."
         )
     files.remove_files(folder, files.RESULTS if resuming else files.FILES)
-    run.save()
+    run.write_record()
     if (contract := loop.recipe.contract(loop.state.model)) is not None:
         with replacing(folder / files.CONTRACT) as partial:
             contract.save(partial)
     sizes = ", ".join(f"{count:,} {split}" for split, count in run.data["sizes"].items())
+    if classes := run.metadata.get("classes"):
+        sizes += f"; {describe_classes(classes)}"
     step = loop.state.progress.step
     loop.journal.say(
         f"{run.recipe_name}: {sizes}; {loop.plan.steps:,} steps on {loop.fabric.world_size} "

@@ -8,9 +8,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from equipact.errors import InputError
-from equipact.train.batches import InOrder, to_device
-from equipact.train.recipe import Dataset, Metrics
+from equipact.data.image_set import SPLITS
+from equipact.errors import InputError, suggest
+from equipact.train.batches import InOrder, device_of, seeded, to_device
+from equipact.train.recipe import Data, Dataset, Metrics
 from equipact.train.run import Run, check_not_own, open_run
 from equipact.train.settings import check_paths
 from equipact.train.storage import FORMAT, replacing
@@ -38,8 +39,8 @@ def evaluate(
     model = run.load_model(device)
     if data is None and labels is not None:
         raise InputError("--labels belongs to a file: give that with --data.")
-    dataset = _own_split(run, split) if data is None else _read(run, Path(data), labels)
-    metrics = measure_test(run, model, dataset, torch.device(device))
+    dataset = _own_split(run, split) if data is None else _read(run, data, labels)
+    metrics = measure_test(run, model, dataset)
     report = audit_model(run, dataset) if audit else None
     return {
         "format": FORMAT,
@@ -65,33 +66,32 @@ def check_out(out: Path, folder: Path, overwrite: bool, source: Path | None = No
 
 def predict(
     folder: str | Path,
-    source: str | Path,
+    data: str | Path,
     out: str | Path,
     *,
     device: str = "cpu",
     overwrite: bool = False,
 ) -> int:
-    """Stream a run's predictions for `source` into `out`, and return their number.
+    """Stream a run's predictions for `data` into `out`, and return their number.
 
     `out` appears only when it is complete.
 
     >>> predict("runs/ethanol", "frames.xyz", "predicted.csv")  # doctest: +SKIP
     """
-    source, out = Path(source), Path(out)
+    source, out = Path(data).expanduser(), Path(out).expanduser()
     if not source.exists():
         raise InputError(f"{source} does not exist.")
     run = open_run(folder)
     check_out(out, run.folder, overwrite, source)
     model = run.load_model(device)
     out.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(out) as partial, torch.no_grad(), torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(run.config.seed)
+    with replacing(out) as partial, torch.no_grad(), seeded(run.config.seed, device_of(model)):
         return run.recipe.predict(model, source, partial)
 
 
-def measure_test(run: Run, model: nn.Module, dataset: Dataset, device: torch.device) -> Metrics:
-    with torch.no_grad(), torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(run.config.seed)
+def measure_test(run: Run, model: nn.Module, dataset: Dataset) -> Metrics:
+    device = device_of(model)
+    with torch.no_grad(), seeded(run.config.seed, device):
         return run.recipe.evaluate(model, InOrder(dataset, run.config, device))
 
 
@@ -113,17 +113,18 @@ def summarise_audit(report: Any, contract: Any) -> dict[str, Any]:
     return {"group": str(contract.group), **{k: found[k] for k in ("verdict", "defect", "cause")}}
 
 
-def _read(run: Run, data: Path, labels: str | Path | None) -> Dataset:
+def _read(run: Run, data: str | Path, labels: str | Path | None) -> Dataset:
     if "labels" in run.config.path_fields():
         # The table that the run was trained with says nothing about other data.
-        config = run.config.model_copy(update={"labels": labels and Path(labels)})
+        config = run.config.model_copy(update={"labels": labels and Path(labels).expanduser()})
         run = replace(run, config=config)
     elif labels is not None:
         raise InputError(f"The recipe {run.recipe_name} takes no --labels.")
-    return run.recipe.read_dataset(data)
+    return run.recipe.read_dataset(Path(data).expanduser())
 
 
-def _own_split(run: Run, split: str) -> Dataset:
+def own_data(run: Run) -> Data:
+    """Read and split again the data that a run was trained on, which must be as it was."""
     try:
         check_paths(run.config)
     except InputError as error:
@@ -132,7 +133,13 @@ def _own_split(run: Run, split: str) -> Dataset:
         ) from None
     data = run.recipe.prepare(run.config)
     run.check_same_data(Run.describe(run.folder, run.recipe_name, run.config, data))
-    dataset: Dataset | None = getattr(data, split)
+    return data
+
+
+def _own_split(run: Run, split: str) -> Dataset:
+    if split not in SPLITS:
+        raise InputError(f"There is no split {split!r}. {suggest(split, SPLITS)}")
+    dataset: Dataset | None = getattr(own_data(run), split)
     if dataset is None:
         raise InputError(f"{run.folder} has no {split} split. Give a labelled file with --data.")
     return dataset

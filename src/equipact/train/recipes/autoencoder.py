@@ -1,6 +1,6 @@
 """Embed a graph so that distances give back its edges: the autoencoder of arXiv 2102.09844."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -17,12 +17,14 @@ from equipact.errors import InputError
 from equipact.models import Dense
 from equipact.train.batches import InOrder, device_of
 from equipact.train.config import Optimizer
-from equipact.train.datasets import Subset, TensorSet, split_indices
+from equipact.train.datasets import Subset, TensorSet
 from equipact.train.metrics import Means
 from equipact.train.recipe import Batch, Data, Dataset, Metrics, Recipe
 from equipact.train.recipes.networks import MAX_FULL_GRAPH, MAX_GENERATED, NetworkConfig
+from equipact.train.splits import TRAIN, split
 
 FAMILIES = {"erdos-renyi": erdos_renyi, "community": two_communities}
+GENERATED = 5000
 
 
 class AutoencoderConfig(NetworkConfig):
@@ -30,8 +32,8 @@ class AutoencoderConfig(NetworkConfig):
     """An npz file with adjacency (graphs, n, n), and n_nodes if it is padded. Else generate."""
     graphs: Literal["erdos-renyi", "community"] = "erdos-renyi"
     """Without data: the family of random graphs."""
-    samples: int = Field(5000, ge=1, le=MAX_GENERATED // 10)
-    """Without data: training graphs. Validation and test each have a tenth as many."""
+    samples: int | None = Field(None, ge=1, le=MAX_GENERATED // 10)
+    """Train on at most this many graphs. Without data, this many are drawn, or else 5,000."""
     dim: PositiveInt = 8
     """Dimensions of the embedding, and of the noise that it starts from."""
     radial: NonNegativeInt = 16
@@ -97,6 +99,7 @@ class Autoencoder(Recipe[AutoencoderConfig]):
 
     config_type = AutoencoderConfig
     monitor = "bce"
+    model_defaults: ClassVar = {"tfn": {"dim": 3, "features": 16, "layers": 4}}
     presets: ClassVar = {
         "paper": {
             **{"optimizer": "adam", "lr": 1e-4, "weight_decay": 1e-16, "batch_size": 1},
@@ -106,27 +109,28 @@ class Autoencoder(Recipe[AutoencoderConfig]):
     }
 
     @classmethod
-    def defaults(cls, settings: Mapping[str, Any]) -> Mapping[str, Any]:
-        return {"dim": 3, "features": 16, "layers": 4} if settings.get("model") == "tfn" else {}
-
-    @classmethod
     def prepare(cls, config: AutoencoderConfig) -> Data:
         if config.data is None:
-            held_out = max(1, config.samples // 10)
+            samples = config.samples or GENERATED
+            held_out = max(1, samples // 10)
             rng = np.random.default_rng(config.split_seed)
-            graphs = FAMILIES[config.graphs](2 * (held_out + config.samples), rng)
+            graphs = FAMILIES[config.graphs](2 * (held_out + samples), rng)
             test, validation, train = np.split(np.arange(len(graphs)), [held_out, 2 * held_out])
         else:
             graphs = read_graphs(config.data, MAX_FULL_GRAPH)
-            train, validation, test = split_indices(len(graphs), (0.1, 0.1), config.split_seed)
+            train, validation, test = split(np.full(len(graphs), TRAIN), config)
+            samples = len(train)
+        dataset, shapes = _as_dataset(graphs), graphs.fingerprints()
+        tested: Dataset = Subset(dataset, test)
+        unseen = [shapes[validation], shapes[test]]
+        if config.test:
+            given = read_graphs(config.test, MAX_FULL_GRAPH)
+            tested, unseen[1] = _as_dataset(given), given.fingerprints()
         # Small graphs recur, so a held-out one could otherwise have been trained on.
-        shapes = graphs.fingerprints()
-        train = train[~np.isin(shapes[train], shapes[np.concatenate([validation, test])])]
+        train = train[~np.isin(shapes[train], np.concatenate(unseen))][:samples]
         if not len(train):
             raise InputError("Every training graph is a copy of a held-out one. Give more graphs.")
-        train = train if config.data else train[: config.samples]
-        dataset = _as_dataset(graphs)
-        return Data(Subset(dataset, train), Subset(dataset, validation), Subset(dataset, test))
+        return Data(Subset(dataset, train), Subset(dataset, validation) or None, tested or None)
 
     def build_model(self) -> nn.Module:
         return GraphAutoencoder(self.config)
@@ -148,9 +152,8 @@ class Autoencoder(Recipe[AutoencoderConfig]):
 
     def audit_example(self, batch: Batch) -> Any:
         nodes = int(batch["mask"][0].sum())
-        dtype = torch.float64 if self.config.precision == "64" else torch.float32
         generator = torch.Generator().manual_seed(self.config.seed)
-        noise = torch.randn(1, nodes, self.config.dim, generator=generator, dtype=dtype)
+        noise = torch.randn(1, nodes, self.config.dim, generator=generator, dtype=self.dtype)
         return {"adjacency": batch["adjacency"][:1, :nodes, :nodes], "noise": noise}
 
     def read_dataset(self, path: Path) -> Dataset:

@@ -2,13 +2,13 @@
 
 import logging
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
 import torch
 import torch.nn.functional as F
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
 from equipact.data import ImageSet, read_images
@@ -18,7 +18,7 @@ from equipact.laws import image
 from equipact.models.image import P4CNN, Z2CNN, GroupResNet, SteerableCNN, SteerableResNet
 from equipact.nn.image.fields import planar_group
 from equipact.train.batches import InOrder, device_of
-from equipact.train.config import Config
+from equipact.train.config import Config, Share
 from equipact.train.metrics import Means
 from equipact.train.recipe import Batch, Dataset, Metrics, Recipe
 
@@ -48,18 +48,16 @@ class ClassifierConfig(Config):
     """The network's width. By default its own."""
     depth: PositiveInt | None = None
     """A ResNet's depth, 6n + 2. By default 8."""
-    dropout: float = Field(0.0, ge=0, lt=1)
+    dropout: Share = 0.0
     """For the small networks: the share of fields that is dropped."""
-    label_smoothing: float = Field(0.0, ge=0, lt=1)
+    label_smoothing: Share = 0.0
     """The share of each label that is spread over all classes. It makes a model underconfident."""
-    shift: float = Field(0.0, ge=0, lt=1)
+    shift: Share = 0.0
     """Augment by shifts of up to this share of the image's side."""
     flip: bool = False
     """Augment by left-right flips. A D(n) network has no need of it."""
     rotate: bool = False
     """Augment by turns through any angle."""
-    split_seed: NonNegativeInt = 0
-    """Decides how the data is prepared and split, apart from the training seed."""
 
     @model_validator(mode="after")
     def _fits_the_model(self) -> Self:
@@ -91,6 +89,10 @@ class Classifier(Recipe[ConfigT]):
 
     monitor = "error"
     drop_last = True
+
+    @classmethod
+    def extras(cls, settings: Mapping[str, Any]) -> tuple[str, ...]:
+        return ("vision",) if settings.get("dataset") else ()
 
     @staticmethod
     def metadata_of(images: ImageSet) -> dict[str, Any]:

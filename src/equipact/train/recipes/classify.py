@@ -1,32 +1,27 @@
 """Classify the user's own images."""
 
-from pathlib import Path
 
 import numpy as np
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from equipact.data import ImageSet, read_images
+from equipact.data import ImageSet
 from equipact.errors import InputError
+from equipact.train.config import Share, SplitConfig
 from equipact.train.recipe import Data
 from equipact.train.recipes.classifier import Classifier, ClassifierConfig, labelled
+from equipact.train.splits import at_most
 
 LARGEST_DEFAULT_SIDE = 64
 
 
-class ClassifyConfig(ClassifierConfig):
-    test_data: Path | None = None
-    """A second folder or npz file, for the test."""
+class ClassifyConfig(ClassifierConfig, SplitConfig):
     size: PositiveInt | None = None
     """The side to which images are scaled and cropped. By default their own, up to 64."""
-    validation_share: float = Field(0.1, ge=0, lt=1)
-    """The share of each class that is held out for validation, if the data has no such split."""
-    test_share: float = Field(0.1, ge=0, lt=1)
-    """Likewise for the test."""
-    shift: float = Field(0.125, ge=0, lt=1)
+    shift: Share = 0.125
     epochs: PositiveInt | None = 30
     lr: PositiveFloat = 1e-2
     weight_decay: NonNegativeFloat = 0.05
-    warmup: NonNegativeFloat = 0.1
+    warmup: Share = 0.1
 
 
 class Classify(Classifier[ClassifyConfig]):
@@ -48,20 +43,19 @@ class Classify(Classifier[ClassifyConfig]):
                 "the classes."
             )
         train = train.with_classes(classes)
-        test = images.split("test")
-        if config.test_data is not None:
-            test = read_images(config.test_data, size=images.shape[1:], channels=images.shape[0])
-            test = labelled(test.split("test") or test, config.test_data)
+        metadata = cls.metadata_of(train)
         # A competition's test folder has no labels: it is for `equipact predict`.
-        test = test.labelled().with_classes(classes)
+        test = images.split("test").labelled().with_classes(classes)
         validation = images.split("validation").labelled().with_classes(classes)
         rng = np.random.default_rng(config.split_seed)
         counts = np.bincount(train.labels)
-        if not test:
+        given = config.test and cls(config, metadata).read_dataset(config.test)
+        if not (given or test):
             train, test = _hold_out(train, counts * config.test_share, rng)
         if not validation:
             train, validation = _hold_out(train, counts * config.validation_share, rng)
-        return Data(train, validation or None, test or None, cls.metadata_of(train))
+        train = train.subset(at_most(np.arange(len(train)), config))
+        return Data(train, validation or None, given or test or None, metadata)
 
 
 def _hold_out(

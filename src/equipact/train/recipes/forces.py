@@ -11,28 +11,29 @@ import torch
 from torch import Tensor, nn
 
 from equipact.data import Structure, read_structures
-from equipact.data.elements import check_elements, composition, elements_of, fit_offsets
-from equipact.data.predictions import Row, write_predictions
+from equipact.data.elements import composition, elements_of
+from equipact.data.predictions import Row
 from equipact.errors import InputError
 from equipact.nn import periodic_graph
-from equipact.train.batches import device_of, to_device
-from equipact.train.datasets import GraphSet, join_graphs, split_indices
+from equipact.train.datasets import GraphSet
 from equipact.train.metrics import Means
-from equipact.train.recipe import Batch, Data, Dataset, Metrics, Recipe
+from equipact.train.recipe import Batch, Data, Dataset, Metrics
 from equipact.train.recipes.forces_config import PRESETS, ForcesConfig, sized_defaults
-from equipact.train.recipes.forces_labels import Units, read_labels
+from equipact.train.recipes.forces_labels import UNITS, Units, read_labels
 from equipact.train.recipes.forces_model import ForceField
+from equipact.train.recipes.property_model import fit_normalisation
+from equipact.train.recipes.structures import INPUTS, StructureRecipe
+from equipact.train.splits import split_structures
 
 SUSPECT_FORCE = 12.0  # eV/Å. Thermal motion gives 1 or 2, and the same in kcal/mol/Å about 25.
 METRIC_UNITS = {
     **{"energy_mae": "eV", "energy_mae_per_atom": "eV/atom"},
     **{"force_mae": "eV/Å", "force_rmse": "eV/Å", "stress_mae": "eV/Å³"},
 }
-_INPUTS = ("pos", "z", "batch", "cell", "pbc")
 _log = logging.getLogger(__name__)
 
 
-class Forces(Recipe[ForcesConfig]):
+class Forces(StructureRecipe[ForcesConfig]):
     """Learn an interatomic potential from your own energies, forces and stress."""
 
     config_type = ForcesConfig
@@ -55,11 +56,7 @@ class Forces(Recipe[ForcesConfig]):
     @classmethod
     def prepare(cls, config: ForcesConfig) -> Data:
         frames = _frames(config.data)
-        shares = (config.validation_share, 0 if config.test else config.test_share)
-        parts = split_indices(len(frames), shares, config.split_seed)
-        splits = [[frames[i] for i in part] for part in parts]
-        if config.test:
-            splits[2] = _frames(config.test)
+        splits = split_structures(frames, config, _frames(config.test) if config.test else None)
         atoms, edges = _graph_size(splits[0], config)
         if not edges:
             raise InputError(
@@ -88,7 +85,7 @@ class Forces(Recipe[ForcesConfig]):
             outputs={"label": "scalar"},
             species=len(self.metadata["elements"]),
             cutoff=config.cutoff,
-            radial=config.radial,
+            radial=config.radial or None,
             degree=max(self.metadata["neighbours"], 1.0) ** 0.5,
             **options.get(config.model, {}),
         )
@@ -114,20 +111,26 @@ class Forces(Recipe[ForcesConfig]):
             means.add(error=self._weighted(errors, batch))
         return {k: v**0.5 if k == "force_rmse" else v for k, v in means.result().items()}
 
-    def audit_example(self, batch: Batch) -> Any:
-        periodic = self.metadata["periodic"] or batch["pbc"].any()
-        return {key: batch[key] for key in (_INPUTS if periodic else _INPUTS[:3])}
-
     def read_dataset(self, path: Path) -> Dataset:
         return self._dataset(_frames(path))
 
-    def predict(self, model: nn.Module, source: Path, out: Path) -> int:
-        return write_predictions(out, self._predictions(model, read_structures(source)))
+    def length_unit(self) -> float:
+        return UNITS[self.config.length_unit]
+
+    def rows(self, model: nn.Module, batch: Batch, frames: Sequence[Structure]) -> Iterator[Row]:
+        """Predict in the units of the input, so that its own labels can be compared."""
+        results = model(**batch, stress=self.metadata["periodic"])
+        values = {name: value.cpu().double().numpy() for name, value in results.items()}
+        forces, owners = values.pop("forces"), batch["batch"].cpu().numpy()
+        for i, frame in enumerate(frames):
+            units = Units.of(frame, self.config)
+            per_frame = {k: np.asarray(v[i] / getattr(units, k)) for k, v in values.items()}
+            yield frame, per_frame, {"forces": forces[owners == i] / units.forces}
 
     def _errors(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
         """Prediction minus label, and zero where a frame lacks the label."""
         stress = bool(batch["stress"].isfinite().any())
-        results = model(**{key: batch[key] for key in _INPUTS}, stress=stress)
+        results = model(**{key: batch[key] for key in INPUTS}, stress=stress)
         return {
             name: (value - batch[name].nan_to_num()) * batch[name].isfinite()
             for name, value in results.items()
@@ -142,37 +145,11 @@ class Forces(Recipe[ForcesConfig]):
             total = total + config.stress_weight * errors["stress"].flatten(1).norm(dim=1)
         return total
 
-    def _predictions(self, model: nn.Module, frames: Iterator[Structure]) -> Iterator[Row]:
-        """Predict in the units of the input, so that its own labels can be compared."""
-        periodic = self.metadata["periodic"]
-        while chunk := list(itertools.islice(frames, self.config.batch_size)):
-            batch = join_graphs([self._geometry(frame) for frame in chunk])
-            results = model(**to_device(batch, device_of(model), self.config), stress=periodic)
-            values = {name: value.cpu().double().numpy() for name, value in results.items()}
-            for i, frame in enumerate(chunk):
-                units = Units.of(frame, self.config)
-                per_frame = {"energy": np.asarray(values["energy"][i] / units.energy)}
-                if periodic:
-                    per_frame["stress"] = values["stress"][i] / units.stress
-                forces = values["forces"][batch["batch"].numpy() == i] / units.forces
-                yield frame, per_frame, {"forces": forces}
-
-    def _geometry(self, frame: Structure) -> Batch:
-        check_elements(frame, self.metadata["elements"])
-        length = Units.of(frame, self.config).length
-        dtype = torch.float64 if self.config.precision == "64" else torch.float32
-        return {
-            "z": torch.tensor(frame.z),
-            "pos": torch.tensor(frame.pos * length, dtype=dtype),
-            "cell": torch.tensor(frame.cell[None] * length, dtype=dtype),
-            "pbc": torch.tensor(frame.pbc[None]),
-        }
-
     def _dataset(self, frames: Sequence[Structure]) -> GraphSet:
         graphs = []
         for frame in frames:
             labels = read_labels(frame, self.config)
-            graphs.append(self._geometry(frame) | {k: torch.tensor(v) for k, v in labels.items()})
+            graphs.append(self.geometry(frame) | {k: torch.tensor(v) for k, v in labels.items()})
         return GraphSet(graphs)
 
 
@@ -192,9 +169,8 @@ def _frames(path: Path) -> list[Structure]:
 
 def _graph_size(frames: Sequence[Structure], config: ForcesConfig) -> tuple[float, float]:
     """The mean numbers of atoms and of edges, over a sample of the frames."""
-    sizes = []
+    sizes, length = [], UNITS[config.length_unit]
     for frame in frames[:: len(frames) // 50 + 1]:
-        length = Units.of(frame, config).length
         pos, cell = torch.tensor(frame.pos * length), torch.tensor(frame.cell * length)
         edges, _ = periodic_graph(pos, cell, cutoff=config.cutoff, pbc=torch.tensor(frame.pbc))
         sizes.append((len(pos), edges.shape[1]))
@@ -217,7 +193,7 @@ def _normalisation(
     """Fit each element's offset in float64, and scale the network to the size of the forces."""
     elements = elements_of(frames)
     energies = np.nan_to_num([graph["energy"].item() for graph in train.graphs])
-    offsets = fit_offsets(frames, energies, elements)
+    offsets = np.ravel(fit_normalisation(frames, energies, elements, "scalar", "sum")["offsets"])
     spread = (energies - composition(frames, elements) @ offsets) / [len(f.z) for f in frames]
     if config.force_weight:
         spread = torch.cat([graph["forces"] for graph in train.graphs]).numpy()

@@ -4,14 +4,15 @@ from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import (
-    Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     field_validator,
     model_validator,
 )
 
+from equipact.train.config import Optimizer, Schedule, Share
 from equipact.train.recipes.networks import NetworkConfig
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -38,15 +39,10 @@ _SPELLINGS = {"a": "angstrom", "å": "angstrom", "ang": "angstrom", "ha": "hartr
 class ForcesConfig(NetworkConfig):
     data: Path
     """A file or folder of structures with energies and forces, and optionally stress."""
-    test: Path | None = None
-    """Held-out structures. Else test_share of the data is held out."""
-    validation_share: float = Field(0.05, ge=0, lt=1)
-    """Share of the data that picks the best weights."""
-    test_share: float = Field(0.1, ge=0, lt=1)
-    """Share of the data that is held out when there is no test file."""
+    validation_share: Share = 0.05
     energy_key: str | None = None
     """The label of each frame's total energy. By default energy or REF_energy."""
-    forces_key: str | None = None
+    force_key: str | None = None
     """The label of the forces. By default forces, force or REF_forces."""
     stress_key: str | None = None
     """The label of the stress, with ASE's sign. By default stress or REF_stress, if present."""
@@ -72,17 +68,17 @@ class ForcesConfig(NetworkConfig):
     layers: PositiveInt = 2
     cutoff: PositiveFloat = 5.0
     """Neighbour radius in Å."""
-    radial: PositiveInt = 16
-    """Radial basis functions."""
+    radial: NonNegativeInt = 16
+    """Radial basis functions; 0 gives EGNN the paper's bare d², and others their own default."""
     max_order: PositiveInt = 2
     """The highest order l of the TFN's features."""
     steps: PositiveInt | None = 4000
     """Optimiser steps. Unless given, chosen from the data so that a run takes under ten minutes."""
     batch_size: PositiveInt = 8
     """Frames per step, over all processes together. Unless given, fewer for larger structures."""
-    optimizer: Literal["adamw", "adam", "sgd", "soap"] = "soap"
+    optimizer: Optimizer = "soap"
     lr: PositiveFloat = 1.2e-2
-    schedule: Literal["cosine", "linear", "constant"] = "linear"
+    schedule: Schedule = "linear"
     clip: NonNegativeFloat = 10.0
     validations: PositiveInt | None = 20
 

@@ -7,13 +7,14 @@ import numpy as np
 from scipy import constants
 
 from equipact.data import Structure
+from equipact.data.voigt import from_voigt
 from equipact.errors import InputError
 from equipact.train.recipes.forces_config import ForcesConfig
 
 _PER_MOLE = 1e3 / (constants.e * constants.Avogadro)
 _HARTREE = constants.value("Hartree energy in eV")
 _PASCAL = 1e-30 / constants.e
-_UNITS = {
+UNITS = {
     **{"eV": 1.0, "meV": 1e-3, "hartree": _HARTREE, "rydberg": _HARTREE / 2},
     **{"kJ/mol": _PER_MOLE, "kcal/mol": constants.calorie * _PER_MOLE},
     **{"angstrom": 1.0, "nm": 10.0, "bohr": constants.value("Bohr radius") * 1e10},
@@ -22,11 +23,10 @@ _UNITS = {
 # In lower case. A file's keys are matched whatever their case.
 _USUAL_KEYS = {
     "energy": ("energy", "ref_energy"),
-    "forces": ("forces", "force", "ref_forces"),
+    "force": ("forces", "force", "ref_forces"),
     "stress": ("stress", "ref_stress"),
     "virial": ("virial", "virials", "ref_virials"),
 }
-_FROM_VOIGT = np.array([[0, 5, 4], [5, 1, 3], [4, 3, 2]])
 
 
 @dataclass(frozen=True)
@@ -40,23 +40,27 @@ class Units:
 
     @classmethod
     def of(cls, structure: Structure, config: ForcesConfig) -> Self:
-        energy = _UNITS.get(config.energy_unit) or _UNITS[structure.units.get("energy", "eV")]
-        length = _UNITS[config.length_unit]
+        stated = structure.units.get("energy", "eV")
+        energy = UNITS.get(stated if config.energy_unit == "auto" else config.energy_unit)
+        if energy is None:
+            raise InputError(f"{structure.source} is in {stated!r}. Name that with --energy-unit.")
+        length = UNITS[config.length_unit]
         forces = energy / length
         if config.force_unit != "auto":
             above, below = config.force_unit.split("/")
-            forces = _UNITS[above] / _UNITS[below]
-        return cls(length, energy, forces, _UNITS.get(config.stress_unit, energy / length**3))
+            forces = UNITS[above] / UNITS[below]
+        return cls(length, energy, forces, UNITS.get(config.stress_unit, energy / length**3))
 
 
 def read_labels(structure: Structure, config: ForcesConfig) -> dict[str, np.ndarray]:
     """Return energy (1,), forces (n, 3) and stress (1, 3, 3). NaN marks one that is not used."""
     units, atoms = Units.of(structure, config), len(structure.z)
     labels = {"energy": np.full(1, np.nan), "forces": np.full((atoms, 3), np.nan)}
-    for name, weight in (("energy", config.energy_weight), ("forces", config.force_weight)):
-        if weight:
-            key = _key(structure, config, name) or getattr(config, f"{name}_key") or name
-            labels[name] = _label(structure, key, name, labels[name].shape) * getattr(units, name)
+    for label, name in (("energy", "energy"), ("forces", "force")):
+        if getattr(config, f"{name}_weight"):
+            key = _key(structure, config, name) or getattr(config, f"{name}_key") or label
+            value = _label(structure, key, name, labels[label].shape)
+            labels[label] = value * getattr(units, label)
     return {**labels, "stress": _stress(structure, config, units)[None]}
 
 
@@ -83,7 +87,7 @@ def _label(structure: Structure, key: str, name: str, *shapes: tuple[int, ...]) 
         raise InputError(f"{error} Name the key with --{name}-key.") from None
     if value.shape not in shapes:
         raise InputError(
-            f"{structure.source}: label {key!r} has shape {value.shape}, but {name} needs "
+            f"{structure.source}: label {key!r} has shape {value.shape}, but the {name} needs "
             f"{' or '.join(map(str, shapes))}. Name another key with --{name}-key."
         )
     return value
@@ -97,6 +101,6 @@ def _stress(structure: Structure, config: ForcesConfig, units: Units) -> np.ndar
         for name in named or factors:
             if key := _key(structure, config, name):
                 value = _label(structure, key, name, (6,), (9,), (3, 3))
-                full = value[_FROM_VOIGT] if value.size == 6 else value.reshape(3, 3)
+                full = from_voigt(value) if value.size == 6 else value.reshape(3, 3)
                 return np.asarray(factors[name] * (full + full.T) / 2)
     return np.full((3, 3), np.nan)

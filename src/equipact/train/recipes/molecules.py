@@ -1,9 +1,8 @@
 """What the recipes that learn a label of structures share: the model, the loss and the output."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 import torch
@@ -11,16 +10,17 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 
 from equipact.data import Structure, read_structures
-from equipact.data.elements import check_elements, elements_of
-from equipact.data.predictions import Row, write_predictions
+from equipact.data.elements import elements_of
+from equipact.data.predictions import Row
+from equipact.data.voigt import to_voigt
 from equipact.errors import InputError
-from equipact.train.batches import device_of, to_device
 from equipact.train.config import Optimizer
-from equipact.train.datasets import GraphSet, join_graphs
+from equipact.train.datasets import GraphSet
 from equipact.train.metrics import Means
-from equipact.train.recipe import Batch, Data, Dataset, Metrics, Recipe
+from equipact.train.recipe import Batch, Data, Dataset, Metrics
 from equipact.train.recipes.networks import MAX_FULL_GRAPH, NetworkConfig
 from equipact.train.recipes.property_model import PropertyModel, fit_normalisation
+from equipact.train.recipes.structures import StructureRecipe
 
 SHAPES = {
     **{"scalar": (), "vector": (3,), "voigt": (6,), "tensor(2)": (3, 3)},
@@ -31,7 +31,6 @@ PAPER = {
     **{"optimizer": "adam", "lr": 1e-3, "weight_decay": 1e-16, "warmup": 0, "clip": 0},
     **{"batch_size": 96, "epochs": 1000, "validations": 1000, "model": "egnn", "gate": True},
 }
-_INPUTS = ("pos", "z", "batch", "cell", "pbc")
 
 
 def shape_of(law: str) -> tuple[int, ...]:
@@ -58,14 +57,11 @@ class MoleculeConfig(NetworkConfig):
 MoleculeConfigT = TypeVar("MoleculeConfigT", bound=MoleculeConfig)
 
 
-class MoleculeRecipe(Recipe[MoleculeConfigT]):
+class MoleculeRecipe(StructureRecipe[MoleculeConfigT]):
     """What `property` and `qm9` share. They differ in how they read, label and split."""
 
     monitor = "mae"
-
-    @classmethod
-    def defaults(cls, settings: Mapping[str, Any]) -> Mapping[str, Any]:
-        return {"features": 16, "layers": 3} if settings.get("model") == "tfn" else {}
+    model_defaults: ClassVar = {"tfn": {"features": 16, "layers": 3}}
 
     @classmethod
     def label_of(cls, structure: Structure, target: str) -> np.ndarray:
@@ -128,32 +124,22 @@ class MoleculeRecipe(Recipe[MoleculeConfigT]):
         metrics = means.result()
         return {**metrics, "rmse": metrics["rmse"] ** 0.5}
 
-    def audit_example(self, batch: Batch) -> Any:
-        return {key: batch[key] for key in (_INPUTS if batch["pbc"].any() else _INPUTS[:3])}
-
     def read_dataset(self, path: Path) -> Dataset:
         return self.labelled_set(read_structures(path))
 
     def labelled_set(self, structures: Iterable[Structure]) -> GraphSet:
         return GraphSet([self._labelled(structure) for structure in structures])
 
-    def predict(self, model: nn.Module, source: Path, out: Path) -> int:
-        return write_predictions(out, self._predictions(model, read_structures(source)))
+    def rows(self, model: nn.Module, batch: Batch, frames: Sequence[Structure]) -> Iterator[Row]:
+        target, owners = self.metadata["target"], batch["batch"].cpu().numpy()
+        values = model(**self.audit_example(batch)).cpu().numpy()
+        for i, frame in enumerate(frames):
+            if self.metadata["pool"] == "none":
+                yield frame, {}, {target: values[owners == i]}
+            else:
+                yield frame, {target: np.asarray(values[i])}, {}
 
-    def _predictions(self, model: nn.Module, structures: Iterator[Structure]) -> Iterator[Row]:
-        target = self.metadata["target"]
-        while chunk := list(itertools.islice(structures, self.config.batch_size)):
-            batch = join_graphs([self._geometry(structure) for structure in chunk])
-            batch = to_device(batch, device_of(model), self.config)
-            values = model(**self.audit_example(batch)).cpu().numpy()
-            for i, structure in enumerate(chunk):
-                if self.metadata["pool"] == "none":
-                    yield structure, {}, {target: values[batch["batch"].cpu().numpy() == i]}
-                else:
-                    yield structure, {target: np.asarray(values[i])}, {}
-
-    def _geometry(self, structure: Structure) -> Batch:
-        check_elements(structure, self.metadata["elements"])
+    def geometry(self, structure: Structure) -> Batch:
         if structure.pbc.any() and not self.config.cutoff:
             raise InputError(f"{structure.source} is periodic, which needs a --cutoff above 0.")
         if len(structure.z) > MAX_FULL_GRAPH and not self.config.cutoff:
@@ -161,23 +147,17 @@ class MoleculeRecipe(Recipe[MoleculeConfigT]):
                 f"{structure.source} has {len(structure.z):,} atoms. Joining all pairs is limited "
                 f"to {MAX_FULL_GRAPH:,}, so it needs a --cutoff above 0."
             )
-        dtype = np.float64 if self.config.precision == "64" else np.float32
-        return {
-            "z": torch.from_numpy(structure.z),
-            "pos": torch.from_numpy(structure.pos.astype(dtype)),
-            "cell": torch.from_numpy(structure.cell[None].astype(dtype)),
-            "pbc": torch.from_numpy(structure.pbc[None]),
-        }
+        return super().geometry(structure)
 
     def _labelled(self, structure: Structure) -> Batch:
         facts = self.metadata
         label = self.label_of(structure, facts["target"])
         shape = (len(structure.z) if facts["pool"] == "none" else 1, *facts["shape"])
         if facts["law"] == "voigt" and label.size == 9 * shape[0]:
-            label = label.reshape(-1, 9)[:, [0, 4, 8, 5, 2, 1]]
+            label = to_voigt(label.reshape(-1, 3, 3))
         if label.size != np.prod(shape):
             raise InputError(
                 f"{structure.source}: label {facts['target']!r} has shape {label.shape}, but the "
                 f"law {facts['law']} needs {np.prod(shape)} number(s) here."
             )
-        return {**self._geometry(structure), "label": torch.from_numpy(label.reshape(shape))}
+        return {**self.geometry(structure), "label": torch.from_numpy(label.reshape(shape))}

@@ -17,13 +17,14 @@ from equipact.dynamics import NBody as Simulator
 from equipact.errors import InputError
 from equipact.models import Dense
 from equipact.train.batches import InOrder, device_of
-from equipact.train.datasets import Subset, TensorSet, split_indices
+from equipact.train.datasets import Subset, TensorSet
 from equipact.train.metrics import Means
 from equipact.train.recipe import Batch, Data, Dataset, Metrics, Recipe
 from equipact.train.recipes.networks import MAX_FULL_GRAPH, MAX_GENERATED, NetworkConfig
+from equipact.train.splits import TEST, TRAIN, VALIDATION, split
 
 SIMULATORS = {"published": Simulator.published(), "clean": Simulator()}
-HELD_OUT = 2000
+SIMULATED, HELD_OUT = 3000, 2000
 
 
 class NBodyConfig(NetworkConfig):
@@ -31,8 +32,8 @@ class NBodyConfig(NetworkConfig):
     """An npz file with x, v, charge and y, and optionally y_velocity and split. Else simulate."""
     simulator: Literal["clean", "published"] = "clean"
     """Without data: the conservative simulator, or the paper's, which clips forces."""
-    samples: int = Field(3000, ge=1, le=MAX_GENERATED)
-    """Without data: training systems. Validation and test have as many, up to 2,000 each."""
+    samples: int | None = Field(None, ge=1, le=MAX_GENERATED)
+    """Train on at most this many systems. Without data, this many are simulated, or else 3,000."""
     particles: int = Field(5, ge=2, le=100)
     """Without data: particles in a system."""
     horizon: PositiveInt = 1000
@@ -102,6 +103,7 @@ class NBody(Recipe[NBodyConfig]):
 
     config_type = NBodyConfig
     monitor = "mse"
+    model_defaults: ClassVar = {"tfn": {"features": 16, "layers": 3}}
     presets: ClassVar = {
         "paper": {
             **{"simulator": "published", "edge_inputs": "paper", "velocity_weight": 0, "huber": 0},
@@ -109,10 +111,6 @@ class NBody(Recipe[NBodyConfig]):
             **{"warmup": 0, "clip": 0, "epochs": 10_000, "validations": 2000, "features": 64},
         }
     }
-
-    @classmethod
-    def defaults(cls, settings: Mapping[str, Any]) -> Mapping[str, Any]:
-        return {"features": 16, "layers": 3} if settings.get("model") == "tfn" else {}
 
     @classmethod
     def prepare(cls, config: NBodyConfig) -> Data:
@@ -125,18 +123,18 @@ class NBody(Recipe[NBodyConfig]):
             if simulator and config.velocity_weight and "y_velocity" not in arrays:
                 state = arrays["x"], arrays["v"], arrays["charge"]
                 arrays["y_velocity"] = simulator.advance(*state, config.horizon)[1]
-        if "split" in arrays:
-            parts = tuple(np.flatnonzero(arrays["split"] == part) for part in range(3))
-        else:
-            parts = split_indices(len(arrays["x"]), (0.1, 0.1), config.split_seed)
-        train, validation, test = (Subset(_as_dataset(arrays), part) for part in parts)
+        parts = split(arrays.get("split", np.full(len(arrays["x"]), TRAIN)), config)
         metadata = {
             "dim": arrays["x"].shape[-1],
             "particles": arrays["x"].shape[1],
             "velocities": bool(config.velocity_weight) and "y_velocity" in arrays,
             "simulator": asdict(simulator) if simulator else None,
         }
-        return Data(train, validation or None, test or None, metadata)
+        recipe = cls(config, metadata)
+        systems = recipe._as_dataset(arrays)
+        train, validation, test = (Subset(systems, part) for part in parts)
+        given = config.test and recipe.read_dataset(config.test)
+        return Data(train, validation or None, given or test or None, metadata)
 
     def build_model(self) -> nn.Module:
         facts = self.metadata
@@ -189,16 +187,22 @@ class NBody(Recipe[NBodyConfig]):
         arrays = read_particles(path, MAX_FULL_GRAPH, labelled=labelled)
         if (dim := arrays["x"].shape[-1]) != self.metadata["dim"]:
             raise InputError(f"{path} has {dim} dimensions, and the model {self.metadata['dim']}.")
-        return _as_dataset(arrays)
+        return self._as_dataset(arrays)
+
+    def _as_dataset(self, arrays: Mapping[str, np.ndarray]) -> TensorSet:
+        return TensorSet(
+            {key: torch.from_numpy(v.astype(float)).to(self.dtype) for key, v in arrays.items()}
+        )
 
 
 def _simulate(config: NBodyConfig) -> dict[str, np.ndarray]:
-    held_out = min(config.samples, HELD_OUT)
-    split = np.repeat([2, 1, 0], [held_out, held_out, config.samples])
+    samples = config.samples or SIMULATED
+    held_out = min(samples, HELD_OUT)
+    stated = np.repeat([TEST, VALIDATION, TRAIN], [held_out, held_out, samples])
     arrays = SIMULATORS[config.simulator].sample(
-        len(split), particles=config.particles, horizon=config.horizon, seed=config.split_seed
+        len(stated), particles=config.particles, horizon=config.horizon, seed=config.split_seed
     )
-    return {**arrays, "split": split}
+    return {**arrays, "split": stated}
 
 
 def _simulator_of(arrays: Mapping[str, np.ndarray], horizon: int) -> Simulator | None:
@@ -214,7 +218,3 @@ def _simulator_of(arrays: Mapping[str, np.ndarray], horizon: int) -> Simulator |
         if np.quantile(errors, 0.9) < 1e-4:  # Close encounters amplify the file's rounding.
             return simulator
     return None
-
-
-def _as_dataset(arrays: Mapping[str, np.ndarray]) -> TensorSet:
-    return TensorSet({key: torch.from_numpy(v.astype(np.float32)) for key, v in arrays.items()})

@@ -2,24 +2,22 @@
 
 from typing import Any, Literal
 
-from pydantic import NonNegativeInt, PositiveInt, ValidationInfo, field_validator
+from pydantic import PositiveInt, ValidationInfo, field_validator
 
 from equipact.models import GraphNetwork, graph_network
-from equipact.train.config import Config
+from equipact.train.config import SplitConfig
 
 MAX_FULL_GRAPH = 2000  # nodes, where every pair is an edge
 MAX_GENERATED = 1_000_000  # samples that a recipe makes up in memory
 
 
-class NetworkConfig(Config):
+class NetworkConfig(SplitConfig):
     model: Literal["egnn", "schnet", "tfn", "radial_field", "gnn"] = "egnn"
     """The graph network."""
     features: PositiveInt = 64
     """Width of each layer."""
     layers: PositiveInt = 4
     """Number of message-passing layers."""
-    split_seed: NonNegativeInt = 0
-    """Decides the held-out samples and generated data, so that runs of any seed share them."""
 
     @field_validator("features", "layers")
     @classmethod

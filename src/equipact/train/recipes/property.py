@@ -4,14 +4,14 @@ import math
 from pathlib import Path
 from typing import ClassVar
 
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 
 from equipact.data import Structure, read_structures
 from equipact.data.labels import with_labels
 from equipact.errors import InputError, suggest
-from equipact.train.datasets import split_indices
 from equipact.train.recipe import Data, Dataset
 from equipact.train.recipes.molecules import PAPER, SHAPES, MoleculeConfig, MoleculeRecipe, shape_of
+from equipact.train.splits import split_structures
 
 
 class PropertyConfig(MoleculeConfig):
@@ -25,12 +25,6 @@ class PropertyConfig(MoleculeConfig):
     """scalar, vector, voigt, tensor(2), pseudoscalar, pseudovector or N*scalar. Else by shape."""
     unit: str = ""
     """The label's unit, for reports. Nothing is converted."""
-    test: Path | None = None
-    """Held-out structures. Else test_share of the data is held out."""
-    validation_share: float = Field(0.1, ge=0, lt=1)
-    """Share of the data that picks the best weights."""
-    test_share: float = Field(0.1, ge=0, lt=1)
-    """Share of the data that is held out when there is no test file."""
     steps: PositiveInt | None = 2000
     batch_size: PositiveInt = 16
     validations: PositiveInt | None = 20
@@ -61,12 +55,8 @@ class Property(MoleculeRecipe[PropertyConfig]):
             "pool": "none" if per_atom else config.pool,
             "units": {"mae": unit, "rmse": unit} if unit else {},
         }
-        shares = (config.validation_share, 0 if config.test else config.test_share)
-        parts = split_indices(count, shares, config.split_seed)
-        splits = [[structures[i] for i in part] for part in parts]
-        if config.test:
-            splits[2] = structures[count:]
-        return cls.assemble(config, splits, facts)
+        test = structures[count:] if config.test else None
+        return cls.assemble(config, split_structures(structures[:count], config, test), facts)
 
     def read_dataset(self, path: Path) -> Dataset:
         structures = list(read_structures(path))

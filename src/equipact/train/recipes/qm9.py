@@ -8,10 +8,10 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from equipact.data import Structure, read_structures
 from equipact.data.elements import check_elements
-from equipact.errors import InputError
-from equipact.train.datasets import split_indices
+from equipact.train.config import Share
 from equipact.train.recipe import Data
 from equipact.train.recipes.molecules import PAPER, MoleculeConfig, MoleculeRecipe
+from equipact.train.splits import split_structures
 
 HARTREE = 27.211386245988  # eV
 UNITS = {"mu": "D", "alpha": "bohr^3", "r2": "bohr^2", "Cv": "cal/(mol K)"}  # The rest are in eV.
@@ -22,8 +22,7 @@ FREE_ATOMS = {
     "H": {1: -0.497912, 6: -37.844411, 7: -54.581501, 8: -75.062219, 9: -99.716370},
     "G": {1: -0.510927, 6: -37.861317, 7: -54.598897, 8: -75.079532, 9: -99.733544},
 }
-# The paper's validation and test sets, as shares of its 130,831 molecules.
-SHARES = (17_748 / 130_831, 13_083 / 130_831)
+MOLECULES, VALIDATED, TESTED = 130_831, 17_748, 13_083  # in the paper
 
 
 class QM9Config(MoleculeConfig):
@@ -33,8 +32,10 @@ class QM9Config(MoleculeConfig):
         "homo", "lumo", "gap", "mu", "alpha", "r2", "zpve", "U0", "U", "H", "G", "Cv"
     ] = "homo"
     """The property to learn. U0, U, H and G are taken less the energies of the free atoms."""
-    validation_size: NonNegativeInt = 2000
-    """Validate on this many molecules of the validation set; 0 for all of them."""
+    validation_samples: NonNegativeInt = 2000
+    """Validate on at most this many samples. With none, the last weights are kept."""
+    validation_share: Share = VALIDATED / MOLECULES
+    test_share: Share = TESTED / MOLECULES
     cutoff: NonNegativeFloat = 4.0
     steps: PositiveInt | None = 5000
     validations: PositiveInt | None = 10
@@ -44,7 +45,7 @@ class QM9(MoleculeRecipe[QM9Config]):
     """Learn one of the twelve properties of QM9's small organic molecules."""
 
     config_type = QM9Config
-    presets: ClassVar = {"paper": {**PAPER, "validation_size": 0}}
+    presets: ClassVar = {"paper": {**PAPER, "validation_samples": VALIDATED}}
 
     @classmethod
     def label_of(cls, structure: Structure, target: str) -> np.ndarray:
@@ -59,20 +60,13 @@ class QM9(MoleculeRecipe[QM9Config]):
 
     @classmethod
     def prepare(cls, config: QM9Config) -> Data:
-        structures = list(read_structures(config.data))
-        if structures[0].has("split"):
-            split = np.array([structure.label("split") for structure in structures])
-            parts = [np.flatnonzero(split == part) for part in range(3)]
-            if not len(parts[0]) or sum(map(len, parts)) < len(split):
-                raise InputError(
-                    f"{config.data}: split must be 0 (training), 1 (validation) or 2 (test), "
-                    "with at least one 0."
-                )
-        else:
-            parts = list(split_indices(len(structures), SHARES, config.split_seed))
+        given = list(read_structures(config.test)) if config.test else None
+        train, validation, test = split_structures(
+            list(read_structures(config.data)), config, given
+        )
         # The files are ordered by size, so their first molecules would be no sample.
-        shuffled = np.random.default_rng(config.split_seed).permutation(parts[1])
-        parts[1] = shuffled[: config.validation_size or None]
+        order = np.random.default_rng(config.split_seed).permutation(len(validation))
+        validation = [validation[i] for i in order[: config.validation_samples]]
         unit = UNITS.get(config.target, "eV")
         facts = {
             "target": config.target,
@@ -80,4 +74,4 @@ class QM9(MoleculeRecipe[QM9Config]):
             "pool": config.pool,
             "units": {"mae": unit, "rmse": unit},
         }
-        return cls.assemble(config, [[structures[i] for i in part] for part in parts], facts)
+        return cls.assemble(config, [train, validation, test], facts)

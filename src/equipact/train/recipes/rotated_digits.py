@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from equipact.data import ImageSet
 from equipact.errors import InputError
+from equipact.train.config import Share
 from equipact.train.datasets import Subset, TensorSet
 from equipact.train.recipe import Data
 from equipact.train.recipes.classifier import (
@@ -26,27 +27,28 @@ class RotatedDigitsConfig(ClassifierConfig):
     """Upright digits: an npz file with x_train, y_train, x_test, y_test. Else download MNIST."""
     model: ModelName = "steerable"
     samples: PositiveInt = 12_000
-    """How many of the first training digits to use."""
+    """Train on at most this many samples: the first training digits."""
     validation_samples: NonNegativeInt = 0
-    """How many of those to hold out for validation. With none, the last weights are kept."""
+    """Validate on this many of the digits that follow. With none, the last weights are kept."""
     test_samples: NonNegativeInt = 10_000
-    """How many of the first test digits to use."""
-    label_smoothing: float = Field(0.03, ge=0, lt=1)
+    """Test on at most this many samples: the first test digits."""
+    label_smoothing: Share = 0.03
     epochs: PositiveInt | None = 13
     batch_size: PositiveInt = 64
     lr: PositiveFloat = 1e-2
     weight_decay: NonNegativeFloat = 0.05
-    warmup: NonNegativeFloat = 0.1
+    warmup: Share = 0.1
 
 
 class RotatedDigits(Classifier[RotatedDigitsConfig]):
     """Classify MNIST digits, each turned once through a random angle."""
 
     config_type = RotatedDigitsConfig
+    model_defaults: ClassVar = {"steerable": {"dropout": 0.1}}
 
     @classmethod
-    def defaults(cls, settings: Mapping[str, Any]) -> Mapping[str, Any]:
-        return {"dropout": 0.1} if settings.get("model", "steerable") == "steerable" else {}
+    def extras(cls, settings: Mapping[str, Any]) -> tuple[str, ...]:
+        return super().extras(settings) if settings.get("data") else ("vision",)
 
     @classmethod
     def prepare(cls, config: RotatedDigitsConfig) -> Data:
@@ -57,7 +59,8 @@ class RotatedDigits(Classifier[RotatedDigitsConfig]):
                 f"{config.data} needs training and test digits, such as the arrays x_train, "
                 "y_train, x_test and y_test. For other images, use the recipe classify."
             )
-        digits = _turned_once(images.split("train"), config.samples, [config.split_seed, 0])
+        count = config.samples + config.validation_samples
+        digits = _turned_once(images.split("train"), count, [config.split_seed, 0])
         if config.validation_samples >= len(digits):
             raise InputError(
                 f"Holding out {config.validation_samples:,} of {len(digits):,} digits leaves none "

@@ -4,11 +4,11 @@ import copy
 import logging
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Literal, cast
+from typing import Any, ClassVar, cast
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from equipact.data import ImageSet, read_images
@@ -20,7 +20,7 @@ from equipact.ssl.classifiers import NEIGHBOURS, neighbour_accuracy
 from equipact.ssl.heads import Method
 from equipact.ssl.learner import Learner, TrainedEncoder
 from equipact.ssl.losses import TEMPERATURE, spread
-from equipact.train.config import Config
+from equipact.train.config import Config, Precision, Share
 from equipact.train.metrics import Means
 from equipact.train.recipe import Batch, Data, Dataset, Metrics, Recipe
 
@@ -52,16 +52,12 @@ class StarConfig(Config):
     equivariant_weight: NonNegativeFloat = 1.0
     """Weight of the equivariant loss: the paper's lambda."""
     samples: int | None = Field(None, ge=2)
-    """Train on at most this many of the images, drawn at random."""
-    split_seed: NonNegativeInt = 0
-    """Decides which images are held out."""
     epochs: PositiveInt | None = 20
     batch_size: int = Field(128, ge=2)
-    optimizer: Literal["adamw", "adam", "sgd", "soap"] = "adamw"
     lr: PositiveFloat = 5e-3
     weight_decay: NonNegativeFloat = 0.05
-    warmup: NonNegativeFloat = 0.05
-    precision: Literal["32", "64", "bf16", "16", "auto"] = "auto"
+    warmup: Share = 0.05
+    precision: Precision = "auto"
 
 
 class Star(Recipe[StarConfig]):
@@ -85,8 +81,13 @@ class Star(Recipe[StarConfig]):
         return {key: _PAPER[key] for key in ("lr", "weight_decay")} if is_sgd else {}
 
     @classmethod
+    def extras(cls, settings: Mapping[str, Any]) -> tuple[str, ...]:
+        is_resnet = str(settings.get("encoder")).casefold() in RESNETS
+        return ("vision",) if is_resnet or settings.get("dataset") else ()
+
+    @classmethod
     def prepare(cls, config: StarConfig) -> Data:
-        if config.batch_size < 2 * config.devices * config.nodes:
+        if config.batch_size < 2 * config.processes * config.nodes:
             raise InputError("batch_size must give each process at least 2 images.")
         import_factory(config.encoder)
         images = read_images(config.data, channels=3, dataset=config.dataset)

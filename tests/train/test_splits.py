@@ -1,0 +1,81 @@
+"""The settings that choose samples mean the same in every recipe."""
+
+import ase.io
+import numpy as np
+import pytest
+
+from equipact.data.graphs import erdos_renyi
+from equipact.errors import InputError
+from equipact.train.recipes import find_recipe
+from tests.train.metals import alloys, written
+from tests.train.samples import molecules, qm9_text, write_molecules, write_particles
+
+
+def write_graphs(path, count):
+    graphs = erdos_renyi(count, np.random.default_rng(count))
+    np.savez(path, adjacency=graphs.adjacency, n_nodes=graphs.mask.sum(1))
+
+
+def write_images(path, count):
+    pixels = np.random.default_rng(0).random((count, 8, 8))
+    np.savez(path, images=pixels, labels=np.arange(count) % 2)
+
+
+def write_qm9(path, count):
+    path.write_text("".join(map(qm9_text, range(count))))
+
+
+# recipe: suffix, a writer of so many samples, and what else the recipe needs
+WRITERS = {
+    "nbody": (".npz", write_particles, {}),
+    "autoencoder": (".npz", write_graphs, {}),
+    "classify": (".npz", write_images, {}),
+    "qm9": (".xyz", write_qm9, {}),
+    "property": (".xyz", write_molecules, {"target": "total"}),
+    "forces": (".xyz", lambda path, count: written(path, alloys(count)), {"cutoff": 3.0}),
+}
+
+
+def prepared(name, **settings):
+    recipe = find_recipe(name)
+    return recipe.prepare(recipe.config_type(**settings))
+
+
+def sizes(data):
+    return [len(part or ()) for part in (data.train, data.validation, data.test)]
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_shares_a_test_file_and_a_cap(tmp_path, name):
+    suffix, write, settings = WRITERS[name]
+    write(data := tmp_path / f"data{suffix}", 20)
+    write(test := tmp_path / f"test{suffix}", 3)
+    settings = {**settings, "data": data, "validation_share": 0.2, "test_share": 0.3}
+    whole, capped = prepared(name, **settings), prepared(name, samples=5, **settings)
+    assert (sizes(whole), sizes(capped)) == ([10, 4, 6], [5, 4, 6])
+    np.testing.assert_equal(
+        *({k: v.numpy() for k, v in d.test.batch(np.arange(6)).items()} for d in (whole, capped))
+    )
+    assert sizes(prepared(name, test=test, **settings)) == [16, 4, 3]
+    assert sizes(prepared(name, **settings | {"validation_share": 0})) == [14, 0, 6]
+
+
+def test_a_split_that_the_frames_state_is_kept(tmp_path):
+    frames = molecules(12)
+    for number, frame in enumerate(frames):
+        frame.info.update(split="Test" if number < 2 else "train", number=number)
+    data = prepared("property", data=written(tmp_path / "a.xyz", frames), target="number")
+    assert sizes(data) == [9, 1, 2]
+    assert data.test.batch(np.arange(2))["label"].tolist() == [0, 1]
+    del frames[4].info["split"]
+    with pytest.raises(InputError, match=r"frame 5: split must be.*missing"):
+        prepared("property", data=written(tmp_path / "a.xyz", frames), target="number")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_only_frame_with_an_element_is_trained_on(tmp_path, seed):
+    ase.io.write(tmp_path / "a.xyz", molecules(9) + molecules(1, elements=(1, 35)))
+    shares = {"validation_share": 0.4, "test_share": 0.4, "split_seed": seed}
+    data = prepared("property", data=tmp_path / "a.xyz", target="total", **shares)
+    assert 35 in data.metadata["elements"]
+    assert sum(sizes(data)) == 10
