@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 import equipact as eq
 from equipact import models, nn
-from tests.suite import flat, perturb
+from tests.suite import assert_holds, flat, perturb
 
 NAMES = ["egnn", "schnet", "tfn", "radial_field", "gnn"]
 EQUIVARIANT_ENERGIES = ["egnn", "schnet", "tfn"]
@@ -48,6 +48,26 @@ def test_every_head_follows_a_mirrored_motion_applied_by_hand(name):
     }
     torch.testing.assert_close(moved, expected, rtol=1e-9, atol=1e-10)
     assert all(value.abs().max() > 1e-4 for value in out.values())
+
+
+def test_one_counted_copy_has_the_axis_that_its_law_asks_for():
+    laws = ["1*scalar", "1*tensor(2)", "(1*scalar)[atom]"]
+    model, example = build("egnn", outputs={law: law for law in laws}), {"pos": cloud(), "z": Z}
+    assert [y.shape for y in model(**example).values()] == [(1, 1), (1, 9), (5, 1)]
+    assert_holds(model.eval(), example)
+
+
+def test_the_dense_contract_does_not_depend_on_spelling():
+    dense = models.Dense(build("egnn", outputs={"v": "vector[ atom ]"}))
+    assert dense.contract.outputs == {"v": eq.vector["_", "atom"]}
+
+
+@pytest.mark.parametrize("name", ["egnn", "radial_field"])
+def test_two_point_outputs_can_differ(name):
+    model = build(name, outputs={"soon": "point[atom]", "later": "point[atom]"})
+    example = {"pos": cloud(), "z": Z}
+    assert not torch.allclose(*model(**example).values())
+    assert_holds(model.eval(), example)
 
 
 def test_help_shows_the_options():
@@ -190,6 +210,10 @@ def test_awkward_graphs_give_finite_values_and_derivatives(name, situation):
         (lambda: build("egnn")(cloud(), z=Z + 1), r"z\[3\] is 5"),
         (lambda: build("egnn")(cloud().float(), z=Z), "float32 but the weights are torch.float64"),
         (lambda: build("egnn")(cloud(), z=Z, cell=torch.eye(3)), "Give a cutoff"),
+        (
+            lambda: build("egnn", cutoff=1.0)(cloud(), z=Z, cell=torch.eye(3).repeat(2, 1, 1)),
+            "For several graphs pass batch",
+        ),
         (lambda: build("tfn")(cloud(), z=Z, edge_index=nn.full_graph(6)), "out of range"),
         (
             lambda: build("egnn")(cloud(), z=Z, cell=torch.eye(3), edge_index=nn.full_graph(5)),

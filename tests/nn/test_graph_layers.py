@@ -108,6 +108,19 @@ def test_schnet_counts_every_self_image():
     )
 
 
+def test_schnet_gives_each_offset_its_own_derivative():
+    x, cell = torch.rand(2, 3).double(), 1.5 * torch.eye(3).double()
+    edges, shifts = nn.periodic_graph(x, cell, cutoff=2.0)
+    h = torch.randn(2, WIDTH).double()
+    layer = nn.SchNetLayer(WIDTH, radial=8, cutoff=2.0, degree=10.0)
+    assert_same(
+        layer,
+        lambda layer, offsets: formulas.schnet(layer, h, x, edges, offsets=offsets),
+        shifts.double() @ cell,
+        ours=lambda offsets: layer(h, x, edges, offsets=offsets.clone()),
+    )
+
+
 @pytest.fixture
 def o3():
     """e3nn, whose tables are exact only when the default dtype is float64."""

@@ -69,6 +69,16 @@ def test_periodic_graphs_match_ase_in_a_small_skewed_cell(pbc):
     assert rows(*found) == sorted(np.column_stack([j, i, shifts]).tolist())
 
 
+@pytest.mark.parametrize("pbc", [True, False, (1, 0, 1), (0, 0, 1)])
+def test_periodic_graphs_match_ase_in_a_turned_left_handed_cell_with_atoms_outside(pbc):
+    cell = np.diag([9.0, 4.0, -7.0]) @ Rotation.random(random_state=0).as_matrix()
+    pos = np.random.default_rng(0).uniform(-1, 2, (30, 3)) @ cell + 50
+    pos[1] = pos[0]
+    i, j, shifts = neighbor_list("ijS", Atoms("H30", pos, cell=cell, pbc=pbc), 4.5)
+    found = nn.periodic_graph(torch.tensor(pos), torch.tensor(cell), cutoff=4.5, pbc=pbc)
+    assert rows(*found) == sorted(np.column_stack([j, i, shifts]).tolist())
+
+
 def test_a_batch_may_mix_cells_and_molecules():
     pos, batch = torch.tensor([[0.0, 0, 0], [0, 0, 0], [0, 0, 1]]), torch.tensor([1, 0, 1])
     cell = torch.stack([torch.eye(3), torch.zeros(3, 3)])
@@ -94,6 +104,14 @@ def test_no_nodes_give_no_edges():
         (lambda: nn.periodic_graph(torch.zeros(1, 3), torch.eye(3)), "no full graph"),
         (lambda: nn.periodic_graph(torch.zeros(1, 3), torch.zeros(3, 3), k=2), "pbc=False"),
         (lambda: nn.periodic_graph(torch.zeros(1, 3), 1e-3 * torch.eye(3), cutoff=5), "units"),
+        (
+            lambda: nn.periodic_graph(torch.eye(3), 1e-4 * torch.eye(3), cutoff=5, pbc=(1, 1, 0)),
+            "units",
+        ),
+        (
+            lambda: nn.periodic_graph(torch.eye(3), torch.eye(3).repeat(3, 1, 1), cutoff=1),
+            "pass batch",
+        ),
     ],
 )
 def test_bad_input_is_refused(build, message):

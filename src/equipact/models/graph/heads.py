@@ -8,7 +8,6 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from equipact.errors import ContractError
-from equipact.laws import parse_law
 from equipact.nn.graph.edges import Edges
 from equipact.nn.graph.passing import init_basis_weights, perceptron, propagate
 
@@ -32,10 +31,10 @@ class Output:
     kind: str
     copies: int
     per_node: bool
+    packed: bool = False  # whether the law counts copies, as even `1*scalar` does
 
     @staticmethod
-    def parse(name: str, law: object, dim: int) -> "Output":
-        text = str(parse_law(str(law)))
+    def parse(name: str, text: str, dim: int) -> "Output":
         body = text.removesuffix("[atom]")
         if body.startswith("(") and body.endswith(")"):
             body = body[1:-1]
@@ -52,13 +51,13 @@ class Output:
             raise ContractError(
                 f"outputs[{name!r}]: {kind} needs dim={' or '.join(map(str, allowed))}, got {dim}."
             )
-        return Output(kind, int(copies or 1), text.endswith("[atom]"))
+        return Output(kind, int(copies or 1), text.endswith("[atom]"), bool(copies))
 
     def shape(self, dim: int) -> tuple[int, ...]:
         """The shape on one node or graph. Copies are packed along one axis, as in the law."""
         shapes = {"scalar": (), "pseudoscalar": (), "tensor(2)": (dim, dim), "voigt": (6,)}
         one = shapes.get(self.kind, (dim,))
-        return one if self.copies == 1 else (self.copies * math.prod(one),)
+        return (self.copies * math.prod(one),) if self.packed else one
 
 
 class PlainHead(nn.Module):

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from equipact.contracts import Contract
 from equipact.errors import InputError, suggest
+from equipact.laws import parse_law
 from equipact.models.graph.heads import DirectionalHead, Nodes, Output, PlainHead
 from equipact.models.graph.options import Options
 from equipact.models.graph.pooling import Pool
@@ -50,10 +51,11 @@ class GraphNetwork(nn.Module, Generic[Settings]):
                 f"{type(self).__name__} has no option {name!r}. {suggest(name, known)}"
             )
         self.options = o = self.options_type(**options)  # type: ignore[assignment]
-        self.laws = {name: str(law) for name, law in (o.outputs or self.default_outputs).items()}
+        declared = o.outputs or self.default_outputs
+        self.laws = {name: str(parse_law(law)) for name, law in declared.items()}
         self.outputs = {name: Output.parse(name, law, o.dim) for name, law in self.laws.items()}
         self.species = o.species if o.species is not None else 0 if o.node_features else ELEMENTS
-        self.moves = False  # whether the layers themselves give the point outputs
+        self.moves = False  # whether the layers themselves give the first point output
         self._build_embedding()
         features, vectors = self._build_layers()
         # Lists, because a ModuleDict refuses names such as "forward" and "a.b".
@@ -113,7 +115,8 @@ class GraphNetwork(nn.Module, Generic[Settings]):
         # A perceptron after the sum would break any law but the scalar's.
         pool = "sum" if output.per_node or (o.pool == "mlp" and not plain) else o.pool
         head: nn.Module
-        if output.kind == "point" and self.moves:
+        taken = any(isinstance(other, nn.Identity) for other in self.heads)
+        if output.kind == "point" and self.moves and not taken:
             head = nn.Identity()
         elif plain:
             head = PlainHead(features, features if pool == "mlp" else size)
@@ -157,7 +160,7 @@ class GraphNetwork(nn.Module, Generic[Settings]):
         edge_index: Tensor | None = None,
         edge_attr: Tensor | None = None,
         cell: Tensor | None = None,
-        pbc: Tensor | None = None,
+        pbc: Tensor | bool | None = None,
         shifts: Tensor | None = None,
         graphs: int | None = None,
     ) -> dict[str, Tensor]:
@@ -172,7 +175,9 @@ class GraphNetwork(nn.Module, Generic[Settings]):
             edge_index, shifts = self.connect(pos, batch, cell, pbc)
         offsets = _offsets(pos, batch, graphs, edge_index, cell, pbc, shifts)
         forces = self.training and pos.requires_grad
-        edges = Edges.build(pos, edge_index, edge_attr, offsets, o.cutoff, forces)
+        edges = Edges.build(
+            pos, edge_index, edge_attr, offsets, o.cutoff, second_order=forces, from_cell=True
+        )
         built_with = f"edge_features={o.edge_features}"
         checks.check_rows("edge_attr", edge_attr, len(edges.sender), o.edge_features, built_with)
         nodes = self._run(self._embed(pos, z, h, vel), edges, vel)
@@ -182,7 +187,9 @@ class GraphNetwork(nn.Module, Generic[Settings]):
         ):
             if output.kind == "point":
                 start = pos if nodes.pos is None else nodes.pos
-                results[name] = start if self.moves else start + head(nodes, edges)
+                results[name] = (
+                    start if isinstance(head, nn.Identity) else start + head(nodes, edges)
+                )
                 continue
             values = head(nodes, edges).to(pos.dtype)
             if not output.per_node:
@@ -196,7 +203,7 @@ class GraphNetwork(nn.Module, Generic[Settings]):
         pos: Tensor,
         batch: Tensor | None = None,
         cell: Tensor | None = None,
-        pbc: Tensor | None = None,
+        pbc: Tensor | bool | None = None,
     ) -> tuple[Tensor, Tensor | None]:
         """Return the (edge_index, shifts) that a call without `edge_index` would use."""
         cutoff, k = self.options.cutoff, self.options.neighbours
@@ -228,7 +235,7 @@ def graph_numbers(pos: Tensor, batch: Tensor | None, graphs: int | None) -> tupl
     return checks.check_range("batch", batch, graphs, "Raise `graphs`."), graphs
 
 
-def _is_periodic(cell: Tensor | None, pbc: Tensor | None) -> bool:
+def _is_periodic(cell: Tensor | None, pbc: Tensor | bool | None) -> bool:
     if pbc is None:
         return cell is not None
     periodic = bool(torch.as_tensor(pbc).any())
@@ -243,7 +250,7 @@ def _offsets(
     graphs: int,
     edge_index: Tensor,
     cell: Tensor | None,
-    pbc: Tensor | None,
+    pbc: Tensor | bool | None,
     shifts: Tensor | None,
 ) -> Tensor | None:
     """The lattice translation of each edge's sender."""

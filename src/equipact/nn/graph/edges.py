@@ -9,6 +9,7 @@ from torch import Tensor
 
 from equipact.errors import InputError
 from equipact.nn.arguments import check_tensor
+from equipact.nn.autograd import plain_autograd
 from equipact.nn.graph.checks import check_positions, check_range
 
 SOFTENING = 1e-6  # added to d² under a root, so that coincident points have finite derivatives
@@ -33,6 +34,7 @@ class Edges:
     cutoff: float | None = None
     envelope: Tensor | None = None
     second_order: bool = False  # a guess that forces will be trained on; it affects only speed
+    from_cell: bool = False  # offsets are shifts @ cell, so opposite ones change together
     _of_geometry: dict[Hashable, Any] = field(default_factory=dict)
     _of_topology: dict[Hashable, Any] = field(default_factory=dict)
 
@@ -43,7 +45,9 @@ class Edges:
         attr: Tensor | None = None,
         offsets: Tensor | None = None,
         cutoff: float | None = None,
+        *,
         second_order: bool = False,
+        from_cell: bool = False,
     ) -> "Edges":
         check_positions("x", pos)
         sender, receiver = check_edge_index(edge_index, len(pos))
@@ -51,7 +55,7 @@ class Edges:
             check_tensor("offsets", offsets)
             if offsets.shape != (shape := (len(sender), pos.shape[1])):
                 raise InputError(f"offsets needs shape {shape}, got {tuple(offsets.shape)}.")
-        edges = Edges(sender, receiver, pos, attr, offsets, cutoff, None, second_order)
+        edges = Edges(sender, receiver, pos, attr, offsets, cutoff, None, second_order, from_cell)
         if cutoff is None:
             return edges
         inside = (1 - (edges.squared() / cutoff**2).square()).clamp(min=0)
@@ -130,8 +134,10 @@ class Edges:
         return self.geometry("one way", compute)
 
     def _half(self) -> Tensor | None:
-        if self.offsets is not None and self.offsets.requires_grad and self.offsets.is_leaf:
-            return None  # each edge's own derivative is wanted
+        if self.offsets is not None and (
+            not plain_autograd(self.offsets) or (self.offsets.requires_grad and not self.from_cell)
+        ):
+            return None  # each edge's own derivative may be wanted
         forward, backward = self.sender < self.receiver, self.sender > self.receiver
         there = [self.sender * self.nodes + self.receiver]
         back = [self.receiver * self.nodes + self.sender]

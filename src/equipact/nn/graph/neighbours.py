@@ -88,20 +88,22 @@ def periodic_graph(
     cutoff: float | None = None,
     k: int | None = None,
     batch: Tensor | None = None,
-    pbc: Tensor | None = None,
+    pbc: Tensor | bool | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Join atoms to the periodic images within `cutoff`, or the `k` nearest, or the k within it.
 
-    `cell` is (3, 3) or (G, 3, 3), with lattice vectors in rows; `pbc` is (3,) or (G, 3) and all
-    true by default. Returns the edges and (E, 3) integer shifts: the sender's image lies at
-    `pos[sender] + shifts @ cell`. In a small cell an atom neighbours its own images.
+    `cell` is (3, 3) or (G, 3, 3), with lattice vectors in rows; `pbc` is one bool, (3,) or
+    (G, 3), and true by default. Returns the edges and (E, 3) integer shifts: the sender's image
+    lies at `pos[sender] + shifts @ cell`. In a small cell an atom neighbours its own images.
 
     >>> edges, shifts = periodic_graph(torch.zeros(1, 3), torch.eye(3), cutoff=1.2)
     >>> edges.shape[1]
     6
     """
     if cutoff is None and k is None:
-        raise InputError("A periodic system has no full graph. Give a cutoff or neighbours.")
+        raise InputError(
+            "A periodic system has no full graph. Give a cutoff, or a number of neighbours."
+        )
     check_positive(cutoff=cutoff)
     check_counts(k=k)
     points = _finite(pos, dim=3)
@@ -109,9 +111,11 @@ def periodic_graph(
     if batch is not None:
         graph = check_batch(batch, len(pos)).cpu().numpy()
     count = int(graph.max(initial=0)) + 1
-    cells = per_graph("cell", cell, count, (3, 3)).detach().cpu().double().numpy()
-    flags = torch.ones(3) if pbc is None else torch.as_tensor(pbc)
-    periodic = per_graph("pbc", flags, count, (3,)).bool().cpu().numpy()
+    spare = batch is not None  # the last graphs of a batch may have no atoms
+    cells = per_graph("cell", cell, count, (3, 3), spare).detach().cpu().double().numpy()
+    flags = torch.as_tensor(True if pbc is None else pbc)
+    flags = flags if flags.ndim else flags.expand(3)
+    periodic = per_graph("pbc", flags, count, (3,), spare).bool().cpu().numpy()
     members = np.split(np.argsort(graph, kind="stable"), np.cumsum(np.bincount(graph))[:-1])
     found = [np.zeros((0, 5), np.int64)]
     for number, atoms in enumerate(members):
@@ -126,14 +130,22 @@ def periodic_graph(
     return table[:, :2].T.contiguous(), table[:, 2:].contiguous()
 
 
-def per_graph(name: str, value: Tensor, graphs: int, shape: tuple[int, ...]) -> Tensor:
-    """Return `value` with one row for each graph, given either that or one row for all."""
+def per_graph(
+    name: str, value: Tensor, graphs: int, shape: tuple[int, ...], spare: bool = False
+) -> Tensor:
+    """Return `value` with one row for each graph, given either that or one row for all.
+
+    More rows than graphs usually mean a forgotten `batch`, so they pass only with `spare`.
+    """
     check_tensor(name, value)
     if value.shape in (shape, (1, *shape)):
         return value.expand(graphs, *shape)
-    if value.shape[1:] == shape and len(value) >= graphs:
+    if value.shape[1:] == shape and (len(value) == graphs or (spare and len(value) > graphs)):
         return value
-    raise InputError(f"{name} needs shape {shape} or {(graphs, *shape)}, got {tuple(value.shape)}.")
+    raise InputError(
+        f"{name} needs shape {shape} or {(graphs, *shape)}, got {tuple(value.shape)}. "
+        "For several graphs pass batch, and give a network `graphs` if the last ones are empty."
+    )
 
 
 def _completed(cell: Floats, periodic: NDArray[np.bool_], number: int) -> Floats:
@@ -162,12 +174,15 @@ def _images(
     vesin = require("vesin", "atoms")
     atoms = len(points)
     density = atoms / abs(np.linalg.det(box))
+    thickness = np.ptp(points @ box[~periodic].T, axis=0)
     wanted = k if k is None or periodic.any() else min(k, atoms - 1)
     reach = cutoff - slack if cutoff is not None else ((wanted or 1) / density) ** (1 / 3)
     while True:
-        if periodic.all():
-            expected = int(atoms * density * 4.19 * reach**3)
-            _check_count(expected, "This cutoff", "Check the units of the cell and the cutoff.")
+        # The share of each pair's images within reach, with the ball taken as a cube of its volume.
+        side = 1.612 * reach
+        share = side ** periodic.sum() * np.prod(side / np.maximum(thickness, side))
+        remedy = "Check the units of the cell and the cutoff."
+        _check_count(int(atoms * density * share), "This cutoff", remedy)
         search = vesin.NeighborList(cutoff=float(reach), full_list=True)
         receiver, sender, shifts, distance = search.compute(points, box, periodic.tolist(), "ijSd")
         rows = np.column_stack([sender, receiver, shifts]).astype(np.int64)

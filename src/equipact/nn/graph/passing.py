@@ -106,7 +106,7 @@ class GraphLayer(nn.Module):
         if isinstance(graph, Edges):
             return graph.moved(x)
         forces = self.training and isinstance(x, Tensor) and x.is_leaf and x.requires_grad
-        edges = Edges.build(x, graph, attr, offsets, self.cutoff, forces)
+        edges = Edges.build(x, graph, attr, offsets, self.cutoff, second_order=forces)
         width = self.edge_features
         check_rows("edge_attr", attr, len(edges.sender), width, f"edge_features={width}")
         return edges
