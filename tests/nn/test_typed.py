@@ -95,6 +95,10 @@ def test_a_plain_activation_is_allowed_on_scalars():
     assert (block(torch.randn(9, 3)) >= 0).all()
 
 
+def test_the_identity_is_allowed_on_any_law():
+    assert after_linear(torch.nn.Identity())(torch.randn(9, 3)).shape == (9, 3)
+
+
 def test_a_wrong_width_is_named():
     with pytest.raises(InputError, match=r"2\*vector needs a last axis of 6, got shape \(4, 5\)"):
         nn.NormActivation("O(3)", "2*vector")(torch.zeros(4, 5))
