@@ -75,6 +75,14 @@ def test_exact_at_every_size(group, size, stride):
         assert defect(conv, x) < 1e-13
 
 
+@pytest.mark.parametrize(("size", "stride"), [(1, 5), (3, 3)])
+def test_one_pixel_with_more_padding_than_the_window_needs(size, stride):
+    conv = disturbed(GroupConv2d("D(4)", "regular", "regular", size, stride=stride, padding=3))
+    x = maps(conv, 1, 2)
+    assert conv(x).shape == F.conv2d(x, conv.filter(), None, stride, 3).shape
+    assert defect(conv, x) < 1e-13
+
+
 def test_the_oracle_catches_a_plain_stride():
     conv = GroupConv2d("C(4)", "scalar", "regular", 3).double()
     for size, broken in [((9, 9), False), ((8, 8), True), ((8, 9), True)]:

@@ -1,4 +1,5 @@
 import copy
+import pickle
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from equipact import nn as ours
 from equipact.errors import ContractError, InputError
 from equipact.nn import GroupConv2d, Sequential
 from tests.nn.image.oracle import SIZES, defect, disturbed, maps
+from tests.suite import assert_holds
 
 PERMUTED = "2*regular + scalar + quotient(C(2))"
 MIXED = "regular + scalar + 2*vector + irrep(2) + pseudoscalar"
@@ -120,7 +122,8 @@ def test_batch_norm_has_right_first_and_second_derivatives():
         return torch.func.functional_call(norm, {"weight": weight, "bias": bias}, x)
 
     inputs = (maps(norm, 2, 2).requires_grad_(), norm.weight, norm.bias)
-    assert torch.autograd.gradcheck(call, inputs, fast_mode=True)
+    modes = {"check_forward_ad": True, "check_batched_grad": True}
+    assert torch.autograd.gradcheck(call, inputs, fast_mode=True, **modes)
     assert torch.autograd.gradgradcheck(call, inputs, fast_mode=True)
 
 
@@ -164,6 +167,10 @@ def conv(source, target, group="C(4)"):
             "GroupPool2d",
         ),
         (lambda: ours.Residual(conv("regular", "2*vector")), "needs equal types"),
+        (
+            lambda: ours.Residual(Sequential(nn.ReLU(inplace=True), conv("regular", "regular"))),
+            "branch body starts with an in-place activation",
+        ),
         (lambda: ours.MaxPool2d("C(4)", "vector"), "Use AvgPool2d"),
         (lambda: ours.GroupPool2d("C(4)", "vector"), "Use NormPool2d"),
         (lambda: ours.ConcatReLU2d("C(8)", "vector"), "Use NormActivation2d"),
@@ -191,6 +198,27 @@ def test_a_subclass_with_its_own_forward_exports_that_forward():
     net = Doubled(conv("scalar", "regular"), ours.FieldBatchNorm2d("C(4)", "regular")).eval()
     x = torch.randn(1, 1, 5, 6)
     torch.testing.assert_close(net.export()(x), net(x))
+
+
+def test_a_layer_of_ones_own_exports_its_lists_and_its_up_sampling_to_a_size():
+    class Skip(ours.FieldLayer):
+        def __init__(self):
+            super().__init__("C(4)", "regular")
+            self.down = nn.ModuleList([ours.MaxPool2d("C(4)", "regular"), conv(*["regular"] * 2)])
+            self.up = ours.Upsample2d("C(4)", "regular")
+
+        def forward(self, x):
+            return x + self.up(self.down[1](self.down[0](x)), size=x.shape[2:])
+
+    layer, x = Skip(), torch.randn(1, 4, 5, 6)
+    exported = layer.export()
+    assert b"equipact" not in pickle.dumps(exported)
+    torch.testing.assert_close(exported(x), layer(x))
+
+
+def test_a_pooled_tensor_is_declared_as_columns():
+    pool = ours.GlobalAvgPool2d("D(4)", "tensor(2)")
+    assert_holds(pool, maps(pool))
 
 
 def test_export_leaves_the_network_and_the_generator_alone():

@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, fx, nn
 
 from equipact.errors import ContractError, InputError
-from equipact.nn.image.activations import check_pointwise, is_pointwise
+from equipact.nn.image.activations import Pointwise2d, check_pointwise, is_pointwise
 from equipact.nn.image.convolution import GroupConv2d
 from equipact.nn.image.fields import FieldType
-from equipact.nn.image.layer import FieldLayer, plain
+from equipact.nn.image.layer import FieldLayer
 from equipact.nn.image.normalization import FieldBatchNorm2d
 
 _REPLACEMENTS = {
@@ -129,7 +129,7 @@ class Sequential(FieldLayer):
                 done.append(layer.to_plain(*following.scale_and_shift()))
                 waiting.pop(0)
             else:
-                done.append(plain(layer))
+                done.append(layer.to_plain() if isinstance(layer, FieldLayer) else layer)
         return nn.Sequential(*done)
 
 
@@ -140,6 +140,13 @@ def _channels_last(x: Tensor) -> Tensor:
 
 def _contiguous(x: Tensor) -> Tensor:
     return x.contiguous()
+
+
+def _edits_its_input(layer: nn.Module) -> bool:
+    if isinstance(layer, Sequential):
+        return _edits_its_input(layer[0])
+    first = layer.activation if isinstance(layer, Pointwise2d) else layer
+    return bool(getattr(first, "inplace", False))
 
 
 class _Branches(FieldLayer):
@@ -153,6 +160,11 @@ class _Branches(FieldLayer):
         for key, branch in branches.items():
             if _is_pooled(branch):
                 raise ContractError(f"{name} joins feature maps: pool globally after it.")
+            if _edits_its_input(branch):
+                raise ContractError(
+                    f"{name}'s branch {key} starts with an in-place activation, which would edit "
+                    "the input of the other branches. Build it with inplace=False."
+                )
             self.results.append(_type_after(branch, source, f"{name}'s branch {key}"))
             self.add_module(key, branch)
 

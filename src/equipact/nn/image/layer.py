@@ -11,7 +11,7 @@ from torch import Tensor, fx, nn
 from equipact.contracts import Contract
 from equipact.errors import InputError
 from equipact.groups import Group, Polygon
-from equipact.laws import Law, Rep, image, restricted, scalar
+from equipact.laws import Law, Rep, direct_sum, image, restricted, scalar
 from equipact.nn.arguments import check_floats
 from equipact.nn.image.fields import FieldType
 
@@ -21,6 +21,8 @@ class FieldLayer(nn.Module):
 
     pooled = False
     """Whether the output is (N, C), without pixels."""
+
+    _traced_by_parent = False  # for a forward whose other arguments `to_plain` would lose
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -63,7 +65,8 @@ class FieldLayer(nn.Module):
             source = restricted(source, self.in_type.group)
         target: Law = image(self.out_law)
         if self.pooled:
-            target = scalar if self.out_type.invariant else self.out_law
+            # As a sum, since a lone tensor(2) would mean (N, 2, 2).
+            target = scalar if self.out_type.invariant else direct_sum(self.out_law.fields)
         return Contract(self.group, inputs=image(source), outputs=target)
 
     def check(self, x: Tensor) -> None:
@@ -89,8 +92,7 @@ class FieldLayer(nn.Module):
 
     def to_plain(self) -> nn.Module:
         """Do the work of `export` on a copy in eval mode, which this may use up."""
-        for name, child in self._modules.items():
-            self._modules[name] = None if child is None else plain(child)
+        _make_children_plain(self)
         return fx.symbolic_trace(self)
 
     def extra_repr(self) -> str:
@@ -98,9 +100,13 @@ class FieldLayer(nn.Module):
         return f"{self.group}: {' -> '.join(map(str, types))}"
 
 
-def plain(module: nn.Module) -> nn.Module:
-    """Return `to_plain()` of one of our layers, and any other module as it is."""
-    return module.to_plain() if isinstance(module, FieldLayer) else module
+def _make_children_plain(module: nn.Module) -> None:
+    """Replace our layers at any depth, such as those in an `nn.ModuleList`."""
+    for name, child in module._modules.items():
+        if isinstance(child, FieldLayer):
+            module._modules[name] = child if child._traced_by_parent else child.to_plain()
+        elif child is not None:
+            _make_children_plain(child)
 
 
 def plain_convolution(weight: Tensor, bias: Tensor | None, **options: object) -> nn.Conv2d:

@@ -12,6 +12,7 @@ from equipact.errors import InputError
 from equipact.groups import Group
 from equipact.laws import Rep
 from equipact.nn.arguments import check_positive, check_share
+from equipact.nn.autograd import plain_autograd
 from equipact.nn.image.fields import Action, FieldType, join
 from equipact.nn.image.layer import Constant, FieldLayer
 
@@ -59,8 +60,8 @@ class FieldBatchNorm2d(FieldLayer, _BatchNorm):
         dtype = torch.promote_types(x.dtype, torch.float32)
         weight, bias = self.weight.to(dtype), (self.bias * self.centred.value).to(dtype)
         # A torch function mode, such as one that pools statistics over processes, must see them.
-        watched = torch.compiler.is_compiling() or torch.overrides.has_torch_function((x,))
-        if watched or x.device.type not in ("cpu", "cuda"):
+        watched = torch.overrides.has_torch_function((x,))
+        if not plain_autograd(x, weight, bias) or watched or x.device.type not in ("cpu", "cuda"):
             y, mean, var = self._normalise(x, weight, bias)
         else:
             y, mean, var = _FusedNorm.apply(x, weight, bias, self)
@@ -142,7 +143,7 @@ class _FusedNorm(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, bias, mean, var = ctx.saved_tensors
         norm: FieldBatchNorm2d = ctx.norm
-        if torch.is_grad_enabled():  # A higher derivative is wanted.
+        if torch.is_grad_enabled() or not plain_autograd(grad):  # A higher or batched derivative.
             _, pull_back = torch.func.vjp(lambda *v: norm._normalise(*v)[0], x, weight, bias)[:2]
             return *pull_back(grad), None
         if grad.stride() != x.stride():

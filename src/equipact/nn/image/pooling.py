@@ -172,6 +172,8 @@ class Upsample2d(FieldLayer):
     torch.Size([1, 2, 7, 8])
     """
 
+    _traced_by_parent = True
+
     def __init__(
         self,
         group: Group | str,

@@ -91,7 +91,9 @@ class Windows:
         The widening is a mean over neighbouring pixels, which for stride 2 has two taps.
         """
         (top, left), (taller, wider) = self.fit(x)
-        if self.padding_mode != "zeros" or (self.span % 2 == 0 and self.fixed_padding is None):
+        # With these windows, a map of one pixel may have to be averaged over two.
+        pad_first = self.span % 2 == 0 or (self.padding or 0) > self.span // 2
+        if self.padding_mode != "zeros" or (pad_first and self.fixed_padding is None):
             mode = "constant" if self.padding_mode == "zeros" else self.padding_mode
             x = F.pad(x, (left, left, top, top), mode)
             top = left = 0
