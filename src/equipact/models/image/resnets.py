@@ -38,17 +38,7 @@ def _block(
     return Residual(body, Sequential(*normalised(group, source, target, 1, stride=stride)))
 
 
-class GroupResNet(Sequential):
-    """A ResNet of regular fields: (N, C, H, W) of any size to (N, classes) invariant logits.
-
-    C(4) gives the p4 network, D(4) the p4m one, and C(1) a plain ResNet. `width` is that of the
-    plain network with about as many weights.
-
-    >>> import torch
-    >>> GroupResNet("D(4)", depth=8)(torch.randn(2, 3, 32, 31)).shape
-    torch.Size([2, 10])
-    """
-
+class _ResNet(Sequential):
     def __init__(
         self,
         group: Group | str = "D(4)",
@@ -59,21 +49,44 @@ class GroupResNet(Sequential):
         width: int = 16,
         kernel_size: int = 3,
     ) -> None:
-        polygon = planar_group(group)
+        polygon, pixels = planar_group(group), whole_number("in_channels", in_channels) * scalar
         stages = list(_stages(polygon, depth, width))
-        law, pixels = stages[0][0] * regular, whole_number("in_channels", in_channels) * scalar
-        layers = activated(polygon, pixels, law, kernel_size)
-        for fields, stride in stages:
-            source, law = law, fields * regular
-            layers += [
-                _block(polygon, source, law, law, kernel_size, stride),
-                nn.ReLU(inplace=True),
-            ]
+        layers, fields = self._trunk(polygon, pixels, stages, kernel_size)
         head = nn.Linear(fields, whole_number("classes", classes))
         super().__init__(*layers, *invariant_features(polygon, fields), head)
 
+    @staticmethod
+    def _trunk(
+        group: Polygon, pixels: Rep, stages: list[tuple[int, int]], size: int
+    ) -> tuple[list[nn.Module], int]:
+        """Return the layers before the pools, and how many regular fields they give."""
+        raise NotImplementedError
 
-class SteerableResNet(Sequential):
+
+class GroupResNet(_ResNet):
+    """A ResNet of regular fields: (N, C, H, W) of any size to (N, classes) invariant logits.
+
+    C(4) gives the p4 network, D(4) the p4m one, and C(1) a plain ResNet. `width` is that of the
+    plain network with about as many weights.
+
+    >>> import torch
+    >>> GroupResNet("D(4)", depth=8)(torch.randn(2, 3, 32, 31)).shape
+    torch.Size([2, 10])
+    """
+
+    @staticmethod
+    def _trunk(
+        group: Polygon, pixels: Rep, stages: list[tuple[int, int]], size: int
+    ) -> tuple[list[nn.Module], int]:
+        law = stages[0][0] * regular
+        layers = activated(group, pixels, law, size)
+        for fields, stride in stages:
+            source, law = law, fields * regular
+            layers += [_block(group, source, law, law, size, stride), nn.ReLU(inplace=True)]
+        return layers, fields
+
+
+class SteerableResNet(_ResNet):
     """A ResNet whose trunk mixes types: (N, C, H, W) of any size to (N, classes) invariant logits.
 
     The trunk carries regular, quotient, scalar, vector and frequency-2 fields, scaled by their
@@ -85,33 +98,17 @@ class SteerableResNet(Sequential):
     torch.Size([2, 10])
     """
 
-    def __init__(
-        self,
-        group: Group | str = "D(4)",
-        *,
-        in_channels: int = 3,
-        classes: int = 10,
-        depth: int = 20,
-        width: int = 16,
-        kernel_size: int = 3,
-    ) -> None:
-        polygon = planar_group(group)
-        stages = list(_stages(polygon, depth, width))
-        law, pixels = (
-            _mixture(polygon, stages[0][0]),
-            whole_number("in_channels", in_channels) * scalar,
-        )
-        layers = normalised(polygon, pixels, law, kernel_size)
+    @staticmethod
+    def _trunk(
+        group: Polygon, pixels: Rep, stages: list[tuple[int, int]], size: int
+    ) -> tuple[list[nn.Module], int]:
+        law = _mixture(group, stages[0][0])
+        layers = normalised(group, pixels, law, size)
         for fields, stride in stages:
-            source, law = law, _mixture(polygon, fields)
-            block = _block(polygon, source, fields * regular, law, kernel_size, stride)
-            layers += [block, NormActivation2d(polygon, law)]
-        super().__init__(
-            *layers,
-            *activated(polygon, law, 2 * fields * regular, 1),
-            *invariant_features(polygon, 2 * fields),
-            nn.Linear(2 * fields, whole_number("classes", classes)),
-        )
+            source, law = law, _mixture(group, fields)
+            block = _block(group, source, fields * regular, law, size, stride)
+            layers += [block, NormActivation2d(group, law)]
+        return [*layers, *activated(group, law, 2 * fields * regular, 1)], 2 * fields
 
 
 def _mixture(group: Polygon, fields: int) -> Rep:
