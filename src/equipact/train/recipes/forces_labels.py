@@ -58,13 +58,13 @@ def read_labels(structure: Structure, config: ForcesConfig) -> dict[str, np.ndar
     labels = {"energy": np.full(1, np.nan), "forces": np.full((atoms, 3), np.nan)}
     for label, name in (("energy", "energy"), ("forces", "force")):
         if getattr(config, f"{name}_weight"):
-            key = _key(structure, config, name) or getattr(config, f"{name}_key") or label
+            key = find_key(structure, config, name) or getattr(config, f"{name}_key") or label
             value = _label(structure, key, name, labels[label].shape)
             labels[label] = value * getattr(units, label)
     return {**labels, "stress": _stress(structure, config, units)[None]}
 
 
-def _key(structure: Structure, config: ForcesConfig, name: str) -> str | None:
+def find_key(structure: Structure, config: ForcesConfig, name: str) -> str | None:
     """The frame's key for a label, if it has one."""
     if given := getattr(config, f"{name}_key"):
         return given if structure.has(given) else None
@@ -99,7 +99,7 @@ def _stress(structure: Structure, config: ForcesConfig, units: Units) -> np.ndar
         factors = {"stress": units.stress, "virial": -units.energy / volume}
         named = [name for name in factors if getattr(config, f"{name}_key")]
         for name in named or factors:
-            if key := _key(structure, config, name):
+            if key := find_key(structure, config, name):
                 value = _label(structure, key, name, (6,), (9,), (3, 3))
                 full = from_voigt(value) if value.size == 6 else value.reshape(3, 3)
                 return np.asarray(factors[name] * (full + full.T) / 2)
