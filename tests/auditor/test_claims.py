@@ -24,11 +24,13 @@ def volume(pos):
 def test_no_function_of_distances_tells_mirror_images_apart():
     mirrored = eq.point.act(eq.Element(np.diag([-1.0, 1, 1])), AXES)
     assert (float(volume(AXES)), float(volume(mirrored))) == (6, -6)
-    blind = quick(distances, eq.Contract("E(3)", "point", "scalar", "mirror"), AXES)
+    blind = quick(distances, eq.Contract("E(3)", "point", "scalar", distinguishes="mirror"), AXES)
     assert (blind.verdict, blind.results[0].verdict) == ("broken", "holds")
     assert "blind to handedness" in blind.remedy
     assert (
-        quick(volume, eq.Contract("E(3)", "point", "pseudoscalar", "mirror"), AXES).verdict
+        quick(
+            volume, eq.Contract("E(3)", "point", "pseudoscalar", distinguishes="mirror"), AXES
+        ).verdict
         == "holds"
     )
 
@@ -41,19 +43,19 @@ def test_blindness_is_noted_unasked(model, blind):
 
 
 def test_a_vector_that_follows_the_mirror_tells_nothing():
-    contract = eq.Contract("SE(3)", "point", "vector", "mirror")
+    contract = eq.Contract("SE(3)", "point", "vector", distinguishes="mirror")
     assert quick(lambda pos: pos - pos.mean(0), contract, AXES).verdict == "broken"
 
 
 def test_a_flat_example_has_no_mirror_image():
     flat = torch.randn(4, 3) * torch.tensor([1, 1, 0])
-    contract = eq.Contract("SE(3)", "point", "scalar", "mirror")
+    contract = eq.Contract("SE(3)", "point", "scalar", distinguishes="mirror")
     assert quick(lambda pos: volume(pos) + distances(pos), contract, flat).verdict == "inconclusive"
 
 
 @pytest.mark.parametrize(("other", "verdict"), [(2 * AXES, "holds"), (AXES + 1, "broken")])
 def test_pairs_of_examples(other, verdict):
-    contract = eq.Contract("E(3)", "point", "scalar", [(AXES, other)])
+    contract = eq.Contract("E(3)", "point", "scalar", distinguishes=[(AXES, other)])
     assert quick(distances, contract, AXES).verdict == verdict
 
 

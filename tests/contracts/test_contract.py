@@ -37,6 +37,10 @@ def test_a_file_as_people_save_it(tmp_path, text):
         (FILE.replace('"', "”").encode(), "straight quotes"),
         (FILE.encode("utf-16"), "UTF-8"),
         (b"format = 2\n" + FILE.encode(), "Upgrade"),
+        (b'Group = "T(3)"\n' + FILE.encode(), "given twice"),
+        (b"distinguishes = [{shift = 3}]\n" + FILE.encode(), "Cannot read an element"),
+        (b'group = "C(4, axis=z) * Shift(1)"\ninputs = "image"\noutputs = "image"', "of a plane"),
+        (b'group = "S(n)"\ninputs = "scalar[n]"\noutputs = "ignore[n]"', "takes no axes"),
         (b"#" * 1_000_001, "limited to 1,000,000 bytes"),
         (b"a = " + b"[" * 5000, "not valid TOML"),
     ],
@@ -53,6 +57,7 @@ def test_a_bad_file_names_the_cause(tmp_path, content, message):
     [
         eq.presets.potential(distinguishes="mirror"),
         eq.presets.graph(),
+        eq.Contract("C(4)", eq.restricted(eq.regular, "D(4)"), "scalar"),
         eq.presets.image_classifier(flip=[1, 0]),
         eq.Contract(eq.generated([[0, -1], [1, 0]]), ("vector",), "scalar", preprocessing="in Å"),
     ],
@@ -60,6 +65,10 @@ def test_a_bad_file_names_the_cause(tmp_path, content, message):
 def test_a_saved_contract_reads_back(tmp_path, contract):
     contract.save(tmp_path / "c.toml")
     assert eq.Contract.load(tmp_path / "c.toml") == contract
+
+
+def test_the_component_axis_in_capitals():
+    assert eq.vector["XYZ", "atom"] == eq.vector["xyz", "atom"]
 
 
 def test_a_custom_law_cannot_be_stored():

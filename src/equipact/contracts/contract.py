@@ -55,6 +55,7 @@ class Contract:
         group: str | Group,
         inputs: Any,
         outputs: Any,
+        *,
         distinguishes: Distinction | Sequence[Distinction] = (),
         preprocessing: str = "",
         claims: str | Sequence[str] = (),
@@ -135,6 +136,8 @@ class Contract:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Contract:
         fields = {key.casefold(): value for key, value in data.items()}
+        if len(fields) < len(data):
+            raise ContractError(f"A key is given twice, in other letter case: {list(data)}.")
         for key in fields.keys() - _KEYS:
             raise ContractError(f"Unknown key {key!r}. {suggest(key, _KEYS)}")
         if (version := fields.pop("format", FORMAT)) != FORMAT:

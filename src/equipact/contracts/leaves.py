@@ -14,7 +14,7 @@ from equipact.contracts.containers import Path, children, is_atoms, is_from, is_
 from equipact.errors import ContractError, suggest
 from equipact.groups import Element, Group
 from equipact.laws import Law, batch, fixed, ignore, index, parse_law, scalar
-from equipact.laws.base import Shape
+from equipact.laws.base import COMPONENTS, Shape
 from equipact.laws.structure import Custom
 
 MAX_NESTING = 32
@@ -161,7 +161,7 @@ def _match_keys(
     elif isinstance(laws, tuple) != isinstance(value, tuple | list):
         wanted = "a dict by name" if isinstance(laws, tuple) else "a tuple by position"
         raise ContractError(f"{place} is a {type(value).__name__}, so its laws must be {wanted}.")
-    by_key = {**_implied_laws(value, by_key), **by_key}
+    by_key = {**implied_laws(value, by_key), **by_key}
     spare = [
         str(key)
         for key, part in parts.items()
@@ -183,17 +183,27 @@ def _match_keys(
     return by_key
 
 
-def _implied_laws(value: Any, declared: dict[Any, Laws]) -> dict[Any, Laws]:
+def implied_laws(value: Any, declared: dict[Any, Laws]) -> dict[Any, Laws]:
     """Laws for the whole-number fields whose meaning ASE and PyG fix."""
-    anchors = (declared.get(key) for key in ("positions", "pos", "x", "z"))
-    axis = next((law.axes[0] for law in anchors if isinstance(law, Law) and law.axes), "_")
-    if axis in ("_", "xyz"):
+    axis = _first_axis(declared, ("positions", "pos", "x", "z"))
+    if axis is None:
         return {}
     if is_atoms(value):
         whole = (key for key, array in value.arrays.items() if number_kind(array) != "float")
         return dict.fromkeys(whole, scalar[axis])
     if is_graph(value):
-        known: dict[Any, Laws] = {"edge_index": index(axis), "batch": batch(axis), "ptr": fixed}
+        edge = _first_axis(declared, ("edge_attr", "edge_weight", "edge_type"))
+        known: dict[Any, Laws] = {
+            "edge_index": index(axis, edge),
+            "batch": batch(axis),
+            "ptr": fixed,
+        }
         known |= dict.fromkeys(("z", "train_mask", "val_mask", "test_mask"), scalar[axis])
         return {key: law for key, law in known.items() if key in value}
     return {}
+
+
+def _first_axis(declared: dict[Any, Laws], keys: tuple[str, ...]) -> str | None:
+    laws = (declared.get(key) for key in keys)
+    axis = next((law.axes[0] for law in laws if isinstance(law, Law) and law.axes), "_")
+    return None if axis in ("_", COMPONENTS) else axis

@@ -15,7 +15,7 @@ from equipact.errors import ContractError, suggest
 from equipact.groups import Group
 from equipact.laws import labels
 
-__all__ = ["dense_image", "graph", "image_classifier", "named", "point_cloud", "potential"]
+__all__ = ["dense_image", "graph", "image_classifier", "point_cloud", "potential"]
 
 _POSITION_NAMES = ("pos", "positions", "coors", "coords", "coordinates", "points", "xyz")
 _FEATURE_NAMES = ("x", "h", "z", "feats", "features", "numbers", "mask")
@@ -54,30 +54,34 @@ def point_cloud(
     """A model of points, (nodes, dim), or (batch, nodes, dim) if `batched`. The axis is `node`.
 
     With no `features` the example is the one array. Otherwise it is a dict or PyG `Data` with
-    the `positions`, the scalar `features`, and optionally `batch` and `edge_index`.
+    the `positions`, the scalar `features`, and optionally `batch`, `edge_index` and `y`.
     """
     axes = "[_, node]" if batched else "[node]"
     inputs: Any = f"point{axes}"
     if features:
         names = [features] if isinstance(features, str) else features
         inputs = {positions: inputs, **dict.fromkeys(names, f"scalar{axes}")}
-        inputs |= {"batch": "batch(node)", "edge_index": "index(node)"}
+        inputs |= {"batch": "batch(node)", "edge_index": "index(node)", "y": "fixed"}
     group = f"{'E' if mirrors else 'SE'}({dim}) * S(node)"
-    return Contract(group, inputs, outputs, distinguishes)
+    return Contract(group, inputs, outputs, distinguishes=distinguishes)
 
 
 def graph(outputs: Any = "scalar[node]", *, distinguishes: Any = ()) -> Contract:
     """A graph model with PyG's names, as arguments or in a `Data`. Nodes and edges are permuted."""
     inputs = {"x": "scalar[node]", "edge_index": "index(node, edge)", "batch": "batch(node)"}
     inputs |= dict.fromkeys(("edge_attr", "edge_weight", "edge_type"), "scalar[edge]")
-    return Contract("S(node) * S(edge)", inputs | {"y": "fixed"}, outputs, distinguishes)
+    return Contract(
+        "S(node) * S(edge)", inputs | {"y": "fixed"}, outputs, distinguishes=distinguishes
+    )
 
 
 def image_classifier(
     group: str | Group = "D(4)", *, flip: Sequence[int] | None = None, distinguishes: Any = ()
 ) -> Contract:
     """Scores that no element changes. With `flip`, a mirror turns class i into `flip[i]`."""
-    return Contract(group, "image", "scalar" if flip is None else labels(flip), distinguishes)
+    return Contract(
+        group, "image", "scalar" if flip is None else labels(flip), distinguishes=distinguishes
+    )
 
 
 def dense_image(group: str | Group = "D(4)", outputs: Any = "image") -> Contract:

@@ -168,6 +168,10 @@ def product(groups: Iterable[Group]) -> Group:
             f"The factors act in different dimensions: {found}. "
             "For a planar group in 3-D, give its axis, as in C(4, axis=z)."
         )
+    if any(part.kind == "shift" for part in parts) and any(
+        part.dim not in (None, 2) for part in parts
+    ):
+        raise ContractError("Shift moves the pixels of a plane. Combine it with a group like D(4).")
     return parts[0] if len(parts) == 1 else Product(tuple(parts))
 
 

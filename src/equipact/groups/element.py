@@ -132,10 +132,10 @@ class Element:
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any], group: Group | None = None) -> Element:
-        pairs = {name: tuple(data[name]) for name in ("shift", "canvas") if name in data}
         try:
-            return cls(**{**data, **pairs}, group=group)
-        except (TypeError, ValueError) as error:
+            pairs = {name: tuple(data[name]) for name in ("shift", "canvas") if name in data}
+            return cls(**{**data, **pairs, "scale": float(data.get("scale", 1))}, group=group)
+        except (AttributeError, TypeError, ValueError) as error:
             raise ContractError(
                 f"Cannot read an element ({error}). "
                 "Its keys are matrix, translation, scale, permutations, shift and canvas."

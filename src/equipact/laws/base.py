@@ -34,7 +34,7 @@ class Law(ABC):
             return self.transform(g, value.to_dense()).to_sparse(layout=value.layout)
         array = np.asarray(value)
         if array.dtype.kind in "biufc":
-            moved = self.transform(g, torch.from_numpy(array.copy())).numpy()
+            moved = self.transform(g, from_array(array)).numpy()
         else:
             # Words, such as element symbols, can be reordered by their places.
             places = self.transform(g, torch.arange(array.size).reshape(array.shape))
@@ -77,6 +77,7 @@ class Law(ABC):
         names = (names,) if isinstance(names, str) else names
         if not isinstance(names, tuple):
             raise ContractError(f'Axes are named, as in vector["atom"]; got {names!r}.')
+        names = tuple(COMPONENTS if str(name).lower() == COMPONENTS else name for name in names)
         return Axes(self, names) if names else self
 
     @abstractmethod
@@ -97,6 +98,8 @@ class Axes(Law):
     def __post_init__(self) -> None:
         if isinstance(self.law, Axes):
             raise ContractError("Name all axes in one bracket, as in vector[_, atom].")
+        if self.law == Unchanged("ignore"):
+            raise ContractError("ignore takes no axes, since nothing is checked. Write ignore.")
         for name in self.names:
             if name not in ("_", COMPONENTS):
                 axis_name(name)
@@ -165,6 +168,11 @@ class Unchanged(Law):
 
     def __str__(self) -> str:
         return self.name
+
+
+def from_array(array: np.ndarray) -> Tensor:
+    """A copy, since torch reads neither reversed strides nor the other byte order."""
+    return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
 
 
 def reorder(g: Element, name: str | None, value: Tensor, axis: int) -> Tensor:

@@ -174,15 +174,15 @@ def quotient(subgroup: str | Group, mirror: int = 0) -> Quotient:
     return Quotient(parse_group(subgroup), whole_number(mirror, "mirror", 0, MAX_ORDER))
 
 
-def restricted(law: Rep, parent: str | Group) -> Restricted:
+def restricted(law: str | Rep, parent: str | Group) -> Restricted:
     """A law of `parent` under one of its subgroups, with the parent's channels.
 
     >>> restricted(regular, "D(4)").size(C(4))
     8
     """
-    if not isinstance(law, Rep):
-        raise ContractError(f"restricted takes a feature type such as regular, got {law!r}.")
-    return Restricted(law, parse_group(parent))
+    from equipact.laws.text import parse_rep
+
+    return Restricted(parse_rep(law), parse_group(parent))
 
 
 def irrep(k: int, parity: int = 1) -> PlanarIrrep:

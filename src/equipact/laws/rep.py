@@ -17,7 +17,7 @@ from equipact.errors import ContractError
 from equipact.groups import Element, Group, O
 from equipact.groups.base import MAX_DIM, whole_number
 from equipact.groups.element import Array
-from equipact.laws.base import Law, Shape
+from equipact.laws.base import Axes, Law, Shape
 
 MAX_COPIES = 1_000_000
 MAX_FIELDS = 4_096
@@ -161,6 +161,15 @@ def direct_sum(fields: Iterable[tuple[int, Rep]]) -> Sum:
             f"A sum holds from 1 to {MAX_COPIES:,} fields, in at most {MAX_FIELDS:,} runs."
         )
     return Sum(parts)
+
+
+def fields_of(law: Law, value: Tensor, group: Group) -> list[tuple[Law, Tensor]]:
+    """Views of each packed field, with the components on the last axes."""
+    if isinstance(law, Axes) and law.components:
+        value = value.movedim(law.components, tuple(range(-len(law.components), 0)))
+    if isinstance(law.bare, Sum):
+        return list(law.bare.split(group, value))
+    return [(law.bare, value)]
 
 
 def space_of(g: Element) -> Group | None:
