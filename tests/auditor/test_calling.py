@@ -31,6 +31,38 @@ def test_the_model_and_the_generators_are_left_as_they_were(wrap, training):
     assert torch.get_default_dtype() == torch.float32
 
 
+@pytest.mark.parametrize("trained", [False, True])
+def test_a_model_that_calls_backward_keeps_its_gradients(trained):
+    layer = nn.Linear(1, 1)
+
+    def forces(pos):
+        layer(torch.pdist(pos.requires_grad_())[:, None]).tanh().sum().backward()
+        return -pos.grad
+
+    layer.bias.grad = torch.ones(1) if trained else None
+    assert quick(forces, eq.Contract("E(3)", "point", "vector"), torch.randn(5, 3)).status == 0
+    assert layer.weight.grad is None
+    assert layer.bias.grad.tolist() == [1] if trained else layer.bias.grad is None
+
+
+def test_a_cache_keeps_nothing_of_the_audit():
+    model = Wired(lambda m, v: m.cache.setdefault("gain", 2 * m.gain.weight.sum()) * v)
+    model.cache, model.gain = {}, nn.Linear(1, 1)
+    assert quick(model, VECTORS, torch.randn(4, 3)).verdict == "holds"
+    assert model.cache == {}
+
+
+def test_a_lazy_module_is_left_built():
+    model, rows = nn.LazyLinear(4), torch.randn(5, 3)
+    assert "perturbed" in quick(model, ROWS, rows).method["weights"]
+    assert (model.in_features, model(rows).dtype) == (3, torch.float32)
+
+
+def test_a_contract_may_be_a_file(tmp_path):
+    VECTORS.save(tmp_path / "vectors.toml")
+    assert quick(gated, str(tmp_path / "vectors.toml"), torch.randn(4, 3)).verdict == "holds"
+
+
 def test_a_module_runs_in_eval_mode_unless_asked():
     model, rows = nn.Dropout(0.5), torch.randn(6, 4)
     assert "eval mode" in str(eq.testing.assert_equivariant(model, ROWS, rows))

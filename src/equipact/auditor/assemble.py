@@ -15,8 +15,9 @@ from equipact.auditor.method import describe_method, list_untested
 from equipact.auditor.offgrid import PREFIX
 from equipact.auditor.physics import Potential
 from equipact.auditor.report import SEVERITY, Cause, Claim, Report, Result, Witness
-from equipact.auditor.tolerance import Tolerance, Tolerances, by_output
+from equipact.auditor.tolerance import Tolerance, Tolerances, by_output, check_keys
 from equipact.contracts.contract import MIRROR
+from equipact.errors import ModelError
 
 _REMEDIES = {
     "random": "Switch off dropout and sampling (call .eval()), or pass the noise in as an input.",
@@ -32,15 +33,16 @@ def assemble(
     first = examinations[0]
     contract = first.native.inputs.contract
     outputs = {name: r for found in examinations for name, r in found.native.base.items()}
+    check_keys(tolerance, outputs)
     tolerances = by_output(tolerance, outputs)
     findings = [
-        _within(replace(finding, example=number), tolerances.get(finding.output))
+        replace(finding, example=number)
         for number, found in enumerate(examinations)
         for finding in found.findings
     ]
     cells: dict[tuple[str, str], list[Finding]] = {}
     for finding in findings:
-        cells.setdefault((finding.factor, finding.output), []).append(finding)
+        cells.setdefault(finding.cell, []).append(finding)
     worst = [worst_of(cell) for cell in cells.values()]
     main = max(worst, key=_prominence)
     claims, unchecked = _claims(examinations, tolerances)
@@ -48,11 +50,16 @@ def assemble(
     notes = [note for found in examinations for note in found.notes]
     own = [finding for finding in findings if finding.example == main.example]
     explanation = Explanation(main.cause, main.reason, _REMEDIES.get(main.cause or "", ""))
-    subgroup = None
-    if main.witness is not None and explaining:
+    subgroup, sketch = None, None
+    shown = main.witness is not None and explaining
+    if shown:
         failures = [finding for finding in own if finding.witness is not None]
-        explanation = explain(main, failures, examinations[main.example].probes)
-        subgroup = remaining_symmetry(main, own)
+        try:
+            sketch = evidence.sketch(main)
+            explanation = explain(main, failures, examinations[main.example].probes)
+            subgroup = remaining_symmetry(main, own)
+        except ModelError as error:  # on an input of ours, which must not cost the verdict
+            notes.append(f"The search for the cause stopped early. {error!s:.200}")
     if main.verdict == "holds":
         notes += _notes_on_a_pass(first, worst)
 
@@ -65,7 +72,6 @@ def assemble(
     accepted = all(f.verdict != "approximate" or f.output in tolerances for f in worst)
     passed = verdict == "holds" or (verdict == "approximate" and accepted)
     results = tuple(_result(finding, tolerances.get(finding.output)) for finding in worst)
-    shown = main.witness is not None and explaining
     return Report(
         verdict=verdict,
         status=0 if passed else 1 if verdict == "broken" else 3,
@@ -88,20 +94,9 @@ def assemble(
         attempts=evidence.attempts(f for f in own if f.survey.setting.weights == "given"),
         sweep=evidence.sweep(main) if shown else (),
         layers=tuple(explanation.layers),
-        sketch=evidence.sketch(main) if shown else None,
+        sketch=sketch,
         method=describe_method(examinations, training),
     )
-
-
-def _within(finding: Finding, tolerance: Tolerance | None) -> Finding:
-    """A tolerance turns a failure within it into `approximate`, and the reverse."""
-    if tolerance is None or finding.witness is None:
-        return finding
-    gaps = (trial.gaps[finding.output] for trial in finding.trials)
-    beyond = [not tolerance.accepts(gap.defect, gap.largest) or gap.reshaped for gap in gaps]
-    if not any(beyond):
-        return replace(finding, verdict="approximate")
-    return replace(finding, verdict="broken", witness=finding.trials[beyond.index(True)])
 
 
 def _prominence(finding: Finding) -> tuple[object, ...]:

@@ -25,7 +25,9 @@ from equipact.laws import (
     voigt,
 )
 from equipact.laws.base import COMPONENTS, Shape
+from equipact.laws.cartesian import Graded
 
+_DEGREES = (0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 4, -4)
 _MAX_ORDER = 6
 _MAX_COLUMNS = 4_096
 
@@ -67,6 +69,11 @@ def axis_namings(shape: Shape, lengths: Mapping[str, int]) -> list[tuple[str, ..
         names = ["_", *(axis for axis, length in lengths.items() if length == size)]
         namings = [(*naming, name) for naming in namings for name in names][:64]
     return sorted(namings, key=lambda naming: sum(name != "_" for name in naming))
+
+
+def other_degrees(law: Law) -> list[Law]:
+    bare = law.bare
+    return [with_axes(bare(d), law.axes) for d in _DEGREES] if isinstance(bare, Graded) else []
 
 
 def other_layouts(law: Law, group: Group, shape: Shape) -> Iterator[Law]:

@@ -12,6 +12,7 @@ from equipact.auditor.candidates import (
     axis_namings,
     component_laws,
     fits,
+    other_degrees,
     other_layouts,
     packed_law,
     with_axes,
@@ -26,7 +27,7 @@ from equipact.auditor.report import Report
 from equipact.auditor.run import MAX_SEED, audit
 from equipact.auditor.subject import NATIVE, Subject, borrowed
 from equipact.auditor.survey import Survey
-from equipact.auditor.values import as_tensor, fields, is_real, random_stream
+from equipact.auditor.values import as_tensor, is_real, random_stream
 from equipact.contracts import Contract
 from equipact.contracts.containers import children
 from equipact.contracts.leaves import flatten, number_kind, pair, read_laws
@@ -34,15 +35,14 @@ from equipact.errors import ContractError, EquipactError
 from equipact.groups import D, Element, Group, O, S, Scale, Shift, T, parse_group, product
 from equipact.groups.base import MAX_DIM, whole_number
 from equipact.laws import Image, Law, ignore, index, point, scalar
-from equipact.laws.cartesian import Graded, Scalar
-from equipact.laws.rep import Rep
+from equipact.laws.cartesian import Scalar
+from equipact.laws.rep import Rep, fields_of
 from equipact.laws.structure import Index
 
 _FIT = 1e-4
-_DEGREES = (0, 1, -1, 2, -2, 3, -3, 4, -4)
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Discovery:
     """`contract` is what was found, or None, and `report` its audit. `tried` is the group that
     was searched, and `lost` names the factors of it that do not hold whole."""
@@ -107,9 +107,10 @@ def discover(
     remaining = () if kept is None else kept.factors
     lost = tuple(str(factor) for factor in tried.factors if factor not in remaining)
     if kept is None:
-        return Discovery(None, None, str(tried), lost)
+        return Discovery(contract=None, report=None, tried=str(tried), lost=lost)
     contract = Contract(kept, inputs, outputs)
-    return Discovery(contract, audit(model, contract, example, seed=seed), str(tried), lost)
+    report = audit(model, contract, example, seed=seed)
+    return Discovery(contract=contract, report=report, tried=str(tried), lost=lost)
 
 
 def _widest_group(inputs: Any, example: Any) -> Group:
@@ -136,7 +137,7 @@ def _widest_group(inputs: Any, example: Any) -> Group:
 
 def _fields(leaf: Any, space: Group) -> list[tuple[Law, Any]]:
     leaf.check(space)
-    return fields(leaf.law, space, as_tensor(leaf.value))
+    return fields_of(leaf.law, as_tensor(leaf.value), space)
 
 
 def _nest(value: Any, laws: dict[Any, Law], path: tuple[Any, ...]) -> Any:
@@ -168,7 +169,7 @@ def _fit_outputs(subject: Subject, inputs: Inputs) -> dict[Any, Law]:
 
 def _fit(survey: Survey, name: str, calls: Sequence[tuple[Element, Outputs]]) -> Law:
     """Axis names are fitted on permutations, components on the rest, and then the degree."""
-    reading, group = survey.base[name], survey.group
+    reading = survey.base[name]
     shape = tuple(reading.value.shape)
     turns = [c for c in calls if not c[0].permutations and c[0].scale == 1]
 
@@ -191,11 +192,8 @@ def _fit(survey: Survey, name: str, calls: Sequence[tuple[Element, Outputs]]) ->
     if isinstance(named.bare, Index):
         return named
     law = max(_component_options(survey, reading, named, turns), key=lambda x: score(x, turns))
-    if isinstance(law.bare, Graded) and group.has("scale"):
-        scalings = [call for call in calls if call[0].scale != 1]
-        graded = [law, *(with_axes(law.bare(degree), law.axes) for degree in _DEGREES)]
-        law = next((x for x in graded if score(x, scalings) == len(scalings)), law)
-    return law
+    scalings = [call for call in calls if call[0].scale != 1]
+    return next((x for x in (law, *other_degrees(law)) if score(x, scalings) == len(scalings)), law)
 
 
 def _component_options(

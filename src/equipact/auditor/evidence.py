@@ -17,7 +17,7 @@ from equipact.auditor.offgrid import PREFIX
 from equipact.auditor.outputs import Reading
 from equipact.auditor.report import Attempt, Sketch
 from equipact.auditor.survey import Trial
-from equipact.auditor.values import as_tensor, fields
+from equipact.auditor.values import as_tensor
 from equipact.contracts.leaves import Leaf
 from equipact.errors import EquipactError
 from equipact.groups import Element, Group, Orthogonal
@@ -25,6 +25,7 @@ from equipact.groups.element import Array
 from equipact.groups.rotations import planar_rotation
 from equipact.laws import Image, Law, point
 from equipact.laws.cartesian import Vector
+from equipact.laws.rep import fields_of
 from equipact.laws.structure import Custom
 
 _PIXELS, _POINTS, _VALUES = 96, 200, 400
@@ -108,7 +109,7 @@ def _arrows(reading: Reading, group: Group, points: Array) -> Array | None:
     """The output's first field that gives each point one arrow."""
     blocks: list[tuple[Law, Tensor]] = []
     if not isinstance(reading.law.bare, Custom):
-        blocks = fields(reading.law, group, reading.value)
+        blocks = fields_of(reading.law, reading.value, group)
     for law, block in blocks:
         if (law == point or isinstance(law, Vector)) and block.numel() == points.size:
             return _real(block).reshape(points.shape) - (points if law == point else 0)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from equipact.auditor.findings import Finding, by_factor, examine, examine_in_one_setting
+from equipact.auditor.findings import Finding, by_factor, examine, examine_in_one_setting, within
 from equipact.auditor.inputs import Inputs
 from equipact.auditor.offgrid import examine_off_grid, is_off_grid
 from equipact.auditor.subject import NATIVE, Subject
 from equipact.auditor.survey import Survey
+from equipact.auditor.tolerance import Tolerance, Tolerances, by_output
 from equipact.auditor.values import random_stream
 from equipact.auditor.weights import Weights
 from equipact.errors import ContractError, ModelError
@@ -21,7 +22,8 @@ from equipact.groups import Group, Probe
 class Examination:
     native: Survey
     probes: Sequence[Probe]
-    findings: list[Finding]
+    tolerances: dict[str, Tolerance]
+    findings: list[Finding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     untested: list[str] = field(default_factory=list)
     tried_other_weights: bool = False
@@ -31,9 +33,22 @@ class Examination:
         double = (s for s in given if s.setting.double and s.setting.weights == "given")
         return next(double, self.native)
 
+    def tolerated(self, findings: Iterable[Finding]) -> list[Finding]:
+        return [within(finding, self.tolerances.get(finding.output)) for finding in findings]
+
+    def new_failures(self, findings: Iterable[Finding]) -> list[Finding]:
+        """The failures that are worse than what is known of their factor and output."""
+        known = {(f.cell, f.verdict) for f in self.findings}
+        failures = (f for f in self.tolerated(findings) if f.witness is not None)
+        return [f for f in failures if not {(f.cell, f.verdict), (f.cell, "broken")} & known]
+
 
 def examine_example(
-    subject: Subject, inputs: Inputs, trials: int, only: Group | None = None
+    subject: Subject,
+    inputs: Inputs,
+    trials: int,
+    tolerance: Tolerances = None,
+    only: Group | None = None,
 ) -> Examination:
     """With `only`, test that factor of the contract's group alone."""
     group = only or inputs.contract.group
@@ -47,17 +62,20 @@ def examine_example(
     if not native.base:
         raise ContractError("The model returned no output to check. Declare one as not `ignore`.")
     exact = [probe for probe in probes if not is_off_grid(inputs, probe.element)]
-    found = Examination(native, probes, examine(native, exact))
+    found = Examination(native, probes, by_output(tolerance, native.base))
+    found.findings += found.tolerated(examine(native, exact))
+    found.notes += [finding.note for finding in found.findings if finding.note]
+    _doubt_idle_geometry(found)
     _try_nearby(found, exact)
     if off_grid := [probe for probe in probes if is_off_grid(inputs, probe.element)]:
-        found.findings += examine_off_grid(native, off_grid, found.findings)
-    if exact and subject.loan.trainable and _passes(found.findings):
+        found.findings += found.tolerated(examine_off_grid(native, off_grid, found.findings))
+    if exact and subject.loan.trainable and all(map(_passes, found.findings)):
         _try_other_weights(found, exact)
     return found
 
 
-def _passes(findings: Sequence[Finding]) -> bool:
-    return all(f.verdict in ("holds", "approximate") or f.vacuous for f in findings)
+def _passes(finding: Finding) -> bool:
+    return finding.verdict in ("holds", "approximate") or finding.vacuous
 
 
 def _first_and_last(probes: Sequence[Probe], last: int) -> list[Probe]:
@@ -65,20 +83,51 @@ def _first_and_last(probes: Sequence[Probe], last: int) -> list[Probe]:
     return [probe for ours in by_factor(probes).values() for probe in (ours[:1] + ours[1:][-last:])]
 
 
-def _try_nearby(found: Examination, probes: Sequence[Probe]) -> None:
-    """A symmetric example hides faults: a crystal has no forces, and ethanol no handedness."""
-    native = found.native
-    passed = {(f.factor, f.output) for f in found.findings if f.verdict == "holds" or f.vacuous}
-    probes = [probe for probe in probes if probe.factor in {factor for factor, _ in passed}]
-    if not probes or not native.near.differs_from(native.inputs):
+def _doubt_idle_geometry(found: Examination) -> None:
+    """Where no two points are within the cut-off, the code that could fail never runs."""
+    passes = [
+        f for f in found.findings if f.verdict == "holds" and not f.factor.startswith("permutation")
+    ]
+    idle = found.most_precise().driven_by_scalars_alone() if passes else []
+    if not idle:
         return
-    with suppress(ModelError):  # our input, not the user's: it may be outside the model's domain
-        survey = Survey(native.subject, native.near, found.most_precise().setting)
-        beside = examine_in_one_setting(survey, _first_and_last(probes, 1))
-        hidden = [f for f in beside if f.verdict == "broken" and (f.factor, f.output) in passed]
-        if hidden and _passes(found.findings):
-            found.notes.append("The example itself passes, since its own symmetry hides the fault.")
-        found.findings += [replace(finding, nearby=True) for finding in hidden]
+    reason = f"Near the example, only scalar inputs change {', '.join(idle)}."
+    if len(idle) < len(found.native.base):
+        found.notes.append(f"{reason} If the geometry should too, check its units and cut-offs.")
+        return
+    reason += " So the test could not fail: check the example's units and cut-offs."
+    doubted = {finding.cell for finding in passes}
+    found.findings = [
+        replace(f, verdict="inconclusive", cause="degenerate", reason=reason, vacuous=True)
+        if f.cell in doubted
+        else f
+        for f in found.findings
+    ]
+
+
+def _try_nearby(found: Examination, probes: Sequence[Probe]) -> None:
+    """A symmetric example hides faults: a crystal has no forces, and ethanol no handedness.
+
+    So does a class that wins by a wide margin.
+    """
+    native = found.native
+    passed = {finding.cell for finding in found.findings if _passes(finding)}
+    probes = [probe for probe in probes if probe.factor in {factor for factor, _ in passed}]
+    names = sorted({name for _, name in passed})
+    places = [(native.near, names, 1)] if names and native.near.differs_from(native.inputs) else []
+    places += [(inputs, [name], 4) for name in names for inputs in native.around_a_decision(name)]
+    for inputs, outputs, generic in places:
+        with suppress(ModelError):  # our input, not the user's: it may be outside the domain
+            survey = Survey(native.subject, inputs, found.most_precise().setting)
+            beside = examine_in_one_setting(survey, _first_and_last(probes, generic))
+            hidden = found.new_failures(
+                f for f in beside if f.cell in passed and f.output in outputs
+            )
+            if hidden and all(map(_passes, found.findings)):
+                found.notes.append(
+                    "The example itself passes: its symmetry, or a wide margin, hides the fault."
+                )
+            found.findings += [replace(finding, nearby=True) for finding in hidden]
 
 
 def _try_other_weights(found: Examination, probes: Sequence[Probe]) -> None:
@@ -93,18 +142,25 @@ def _try_other_weights(found: Examination, probes: Sequence[Probe]) -> None:
         return [f for f in findings if f.verdict == "broken" and f.output not in survey.random]
 
     try:
-        broken = failures("perturbed")
+        failing = found.new_failures(failures("perturbed"))
         dormant = subject.loan.dormant_names()
-        if broken and (not dormant or failures("perturbed but not woken")):
-            found.notes.append(
-                "The symmetry rests on the values of the weights: a copy with perturbed weights "
-                "loses it, and so would further training."
-            )
-        elif broken:
-            found.findings += broken
-            found.notes.append(
-                "The given weights hide this fault. It shows in a copy with perturbed weights, as "
-                f"it will in training, once those that start idle move (such as {dormant[-1]})."
-            )
+        asleep = found.tolerated(failures("perturbed but not woken")) if failing and dormant else []
     except ModelError as error:
         found.untested.append(f"Perturbed weights: the model raised {error.__cause__!r:.80}.")
+        return
+
+    def woke(finding: Finding) -> bool:
+        twins = (f for f in asleep if f.cell == finding.cell)
+        return all(f.verdict != "broken" and finding.defect > 10 * f.defect for f in twins)
+
+    if dormant and (hidden := list(filter(woke, failing))):
+        found.findings += hidden
+        found.notes.append(
+            "The given weights hide this fault. It shows in a copy with perturbed weights, as "
+            f"it will in training, once those that start idle move (such as {dormant[-1]})."
+        )
+    elif failing:
+        found.notes.append(
+            "The symmetry rests on the values of the weights: a copy with perturbed weights "
+            "loses it, and so would further training."
+        )

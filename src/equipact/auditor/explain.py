@@ -83,8 +83,10 @@ def explain(main: Finding, failures: Sequence[Finding], probes: Sequence[Probe])
     return Explanation(cause, reason, remedy, listed, location.layers, notes)
 
 
-def remaining_symmetry(main: Finding, findings: Sequence[Finding]) -> str:
-    """The largest subgroup that holds for every output of the failing example."""
+def remaining_symmetry(main: Finding, findings: Sequence[Finding]) -> str | None:
+    """The largest subgroup that holds for every output of the failing example, if known."""
+    if main.survey.can_pass_by_luck(main.output):
+        return None
     subgroup = surviving_group(main, findings, main.survey.group.factors)
     return "none" if subgroup is None else group_text(subgroup)
 

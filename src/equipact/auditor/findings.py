@@ -11,6 +11,7 @@ from equipact.auditor.nearby import dither
 from equipact.auditor.report import SEVERITY, Cause, Verdict
 from equipact.auditor.rounding import Rounding
 from equipact.auditor.survey import Survey, Trial
+from equipact.auditor.tolerance import Tolerance
 from equipact.auditor.values import EPS64
 from equipact.groups import Probe
 
@@ -32,10 +33,15 @@ class Finding:
     witness: Trial | None = None
     cause: Cause | None = None
     reason: str = ""
+    note: str = ""
     vacuous: bool = False
     native_defect: float | None = None
     example: int = 0
     nearby: bool = False
+
+    @property
+    def cell(self) -> tuple[str, str]:
+        return self.factor, self.output
 
     @property
     def survey(self) -> Survey:
@@ -103,7 +109,8 @@ def judge(rounding: Rounding, name: str, trials: Sequence[Trial]) -> Finding:
         reason = f"{name} is {state} on nearby inputs too, so the test could not fail."
         return replace(found, reason=reason, vacuous=True)
     # Translations move no vector, so they cannot be asked to move an example that has no point.
-    if not any(trial.moves_input for trial in trials) and factor != "translation":
+    excused = factor == "translation" and len(survey.group.factors) > 1
+    if not any(trial.moves_input for trial in trials) and not excused:
         reason = f"No {factor} moves the example, so the test could not fail."
         return replace(found, reason=reason, vacuous=True)
     if blurred or floor > _BLURRED:
@@ -118,6 +125,17 @@ def worst_of(findings: Iterable[Finding]) -> Finding:
         findings,
         key=lambda f: (not f.vacuous, SEVERITY.index(f.verdict), _worst([f.defect])),
     )
+
+
+def within(finding: Finding, tolerance: Tolerance | None) -> Finding:
+    """A tolerance turns a failure within it into `approximate`, and the reverse."""
+    if tolerance is None or finding.witness is None:
+        return finding
+    gaps = (trial.gaps[finding.output] for trial in finding.trials)
+    beyond = [not tolerance.accepts(gap.defect, gap.largest) or gap.reshaped for gap in gaps]
+    if not any(beyond):
+        return replace(finding, verdict="approximate")
+    return replace(finding, verdict="broken", witness=finding.trials[beyond.index(True)])
 
 
 def _plain_finding(rounding: Rounding, name: str, trials: Sequence[Trial]) -> Finding | None:
@@ -135,7 +153,9 @@ def _plain_finding(rounding: Rounding, name: str, trials: Sequence[Trial]) -> Fi
     worst = max(gap.defect for gap in gaps)
     if survey.subject.is_large and worst > PLAIN_FAILURE:
         witness = next(trial for trial in trials if trial.gaps[name].defect > 0.1 * worst)
-        if (floor := _dither_response(survey, name, witness)) and floor < 1e-3 * worst:
+        floor = _dither_response(survey, name, witness)
+        # Last bits do not reach a branch in half precision, whose rounding can be this large.
+        if 0 < floor < 1e-3 * worst and (worst > _BLURRED or rounding.persists(name, witness)):
             return replace(found, verdict="broken", witness=witness, floor=floor)
     return None
 
@@ -151,22 +171,27 @@ def _dither_response(survey: Survey, name: str, trial: Trial) -> float:
 def _with_native_result(
     finding: Finding, native: Rounding, first: dict[str, list[Trial]]
 ) -> Finding:
-    """Equal distances in float32 are unequal after a cast, so a tie can vanish in float64."""
+    """Float64 can hide a fault: a tie vanishes in a cast, and a fast kernel is passed over."""
     name, trials = finding.output, first[finding.factor]
     finding = replace(finding, native_defect=_worst(t.gaps[name].defect for t in trials))
+    if finding.verdict != "holds":
+        return finding
 
-    def fails(trial: Trial) -> bool:
-        gap = trial.gaps[name]
-        return gap.defect > PLAIN_FAILURE and gap.norm > 30 * gap.storage
+    def failing(among: Iterable[Trial], ulps: int) -> list[Trial]:
+        large = (trial for trial in among if trial.gaps[name].defect > PLAIN_FAILURE)
+        return [trial for trial in large if trial.gaps[name].norm > ulps * trial.gaps[name].storage]
 
-    every = [trial for group in first.values() for trial in group]
-    failing = [trial for trial in trials if fails(trial)]
+    broken = Finding(finding.factor, name, "broken", native, trials)
+    every, tied = [trial for group in first.values() for trial in group], failing(trials, 30)
     # One failure alone is a near-tie that a far translation happened to round over.
-    if finding.verdict != "holds" or not failing or sum(map(fails, every)) < min(2, len(every)):
-        return finding
-    if not all(native.jitter_heals(name, trial) for trial in failing[:4]):
-        return finding
-    return Finding(finding.factor, name, "broken", native, trials, witness=failing[0], cause="tie")
+    repeated = tied and len(failing(every, 30)) >= min(2, len(every))
+    if repeated and all(native.jitter_heals(name, trial) for trial in tied[:4]):
+        return replace(broken, witness=tied[0], cause="tie")
+    steady = failing(trials, 3)
+    if 2 * len(steady) >= len(trials) and all(native.persists(name, t) for t in steady[-3:]):
+        note = "The model is exact in float64, so it runs other code in its own precision."
+        return replace(broken, witness=steady[-1], note=note)
+    return finding
 
 
 def _simplest(trials: Sequence[Trial], worst: Trial, rounding: Rounding, name: str) -> Trial:

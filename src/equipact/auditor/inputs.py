@@ -12,13 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from equipact.auditor.values import as_tensor, centred, difference, epsilon, fields, norm, widen
+from equipact.auditor.constraints import constrained
+from equipact.auditor.values import as_tensor, centred, difference, epsilon, finite, norm, widen
 from equipact.contracts import Contract
 from equipact.contracts.containers import Path, replace_leaves
 from equipact.contracts.leaves import Laws, Leaf, number_kind
 from equipact.errors import ContractError, suggest
 from equipact.groups import Domain, Element
 from equipact.laws import Image, fixed, ignore, point
+from equipact.laws.rep import fields_of
 from equipact.laws.structure import Batch, Custom, Index
 
 
@@ -47,7 +49,8 @@ class Inputs:
         return self.map(lambda leaf: leaf.moved(g))
 
     def in_float64(self) -> Inputs:
-        return self.map(lambda leaf: _in_float64(leaf.value))
+        group = self.contract.group
+        return self.map(lambda leaf: constrained(leaf, _in_float64(leaf.value), group))
 
     def fresh(self) -> Any:
         """The example as the model takes it, sharing no memory with this one."""
@@ -64,7 +67,10 @@ class Inputs:
             if ours.value is theirs.value:
                 continue
             a, b = (as_tensor(leaf.value) for leaf in (ours, theirs))
-            if a.shape != b.shape or norm(difference(a, b)) > 4 * epsilon(a) * norm(a):
+            if a.shape != b.shape or not torch.equal(a.isfinite(), b.isfinite()):
+                return True
+            a, b = finite(a), finite(b)
+            if norm(difference(a, b)) > 4 * epsilon(a) * norm(a):
                 return True
         return False
 
@@ -85,10 +91,10 @@ class Inputs:
             block.reshape(-1, block.shape[-1]).double()
             for leaf in self.arrays
             if not isinstance(leaf.law.bare, Image | Index | Custom)
-            for law, block in fields(leaf.law, self.contract.group, as_tensor(leaf.value))
+            for law, block in fields_of(leaf.law, as_tensor(leaf.value), self.contract.group)
             if law == point
         ]
-        return torch.cat(found).nan_to_num(0, 0, 0) if found else None
+        return finite(torch.cat(found)) if found else None
 
     @cached_property
     def length(self) -> float:

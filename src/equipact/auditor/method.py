@@ -48,6 +48,14 @@ def list_untested(examinations: Sequence[Examination]) -> list[str]:
         for leaf in native.inputs.leaves
         if not leaf.declared and leaf.law != ignore and leaf.shape
     ]
+    absent = [
+        name
+        for name in subject.absent_outputs
+        if all(name not in e.native.base for e in examinations)
+    ]
+    untested += [f"{name}, for which the model returned None." for name in absent]
+    if native.group.translates and native.inputs.points is None:
+        untested.append("Translations: no input is a point, so they moved nothing.")
     if not native.inputs.contract.distinguishes:
         untested.append("That any two inputs stay distinguishable: the contract names none.")
     return [*untested, "Other inputs, accuracy, and robustness: a pass is evidence, not proof."]

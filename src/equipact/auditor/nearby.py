@@ -6,12 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from equipact.auditor.constraints import constrained, in_pixel_range
 from equipact.auditor.inputs import Inputs
-from equipact.auditor.values import as_tensor, centred, epsilon, fields, is_real, like, norm, widen
+from equipact.auditor.values import as_tensor, centred, epsilon, finite, is_real, like, norm, widen
 from equipact.contracts.leaves import Leaf
 from equipact.laws import Image, Law, cell, point
 from equipact.laws.cartesian import Scalar
 from equipact.laws.finite import Labels
+from equipact.laws.rep import fields_of
 from equipact.laws.structure import Batch, Index
 
 NEAR = 0.05
@@ -32,7 +34,9 @@ class Direction:
             if isinstance(leaf.law.bare, Index | Batch) or start.dtype == torch.bool:
                 continue
             reach = torch.zeros(start.shape, dtype=torch.float64)
-            pairs = (fields(leaf.law, inputs.contract.group, part) for part in (start, reach))
+            pairs = (
+                fields_of(leaf.law, part, inputs.contract.group) for part in (finite(start), reach)
+            )
             for (law, block), (_, target) in zip(*pairs, strict=True):
                 target += self._reach(law, block, codes_too)
             if reach.any():
@@ -44,10 +48,12 @@ class Direction:
                 return leaf.value
             start, direction = self.lines[leaf.path]
             end = start + size * direction
+            if leaf.law.bare == Image():
+                end = in_pixel_range(start, end)
             if not is_real(start):
                 limits = torch.iinfo(start.dtype)
                 end = end.round().clamp(limits.min, limits.max)
-            return like(end, leaf.value)
+            return constrained(leaf, like(end, leaf.value), self.inputs.contract.group)
 
         return self.inputs.map(stepped)
 
@@ -115,7 +121,4 @@ def redraw(inputs: Inputs, rng: np.random.Generator) -> Inputs:
 
 
 def _noise(value: Tensor, rng: np.random.Generator) -> Tensor:
-    noise = torch.from_numpy(np.asarray(rng.standard_normal(value.shape)))
-    if value.ndim > 1 and value.shape[-1] == value.shape[-2] > 1 and torch.equal(value, value.mT):
-        return (noise + noise.mT) / 2**0.5  # a model may rely on a matrix being symmetric
-    return noise
+    return torch.from_numpy(np.asarray(rng.standard_normal(value.shape)))

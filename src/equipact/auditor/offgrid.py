@@ -84,7 +84,7 @@ def _judge(found: Finding, native: Survey, waves: _Waves, exact: Sequence[Findin
         return replace(unsure, reason=f"{name} is constant on nearby inputs too.", vacuous=True)
     floor = _round_trip(survey, survey.inputs, survey.base, worst.element, SCORED_DISC)[name]
     found = replace(found, witness=worst, floor=worst.gaps[name].relative(floor))
-    if any(finding.verdict == "broken" for finding in exact):
+    if any(finding.witness is not None for finding in exact):
         return found
     if not any(_is_brightness(as_tensor(leaf.value)) for leaf in survey.inputs.images):
         reason = "Off the grid only a smooth image can decide, and no input is one."

@@ -16,7 +16,6 @@ from equipact.auditor.values import (
     centred,
     difference,
     epsilon,
-    fields,
     is_real,
     norm,
     widen,
@@ -24,6 +23,7 @@ from equipact.auditor.values import (
 from equipact.contracts.leaves import Leaf
 from equipact.groups import Element, Group
 from equipact.laws import Image, Law, ignore, point, scalar
+from equipact.laws.rep import fields_of
 from equipact.laws.structure import Custom, Index
 
 
@@ -63,7 +63,7 @@ class Reading:
         if not is_real(self.value):
             return math.sqrt(self.value.numel())
         sizes = []
-        for law, block in fields(self.law, group, self.value):
+        for law, block in fields_of(self.law, self.value, group):
             if law == point and block.numel():
                 block = centred(block)
             sizes.append(norm(block - block.mean() if law == scalar else block))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -26,6 +27,7 @@ from equipact.laws.structure import Index
 GRADIENT = "forces are minus the energy's gradient"
 WRAPPING = "wrapping atoms changes nothing"
 DOUBLING = "doubling the cell changes nothing"
+_UNUSABLE = "It needs finite, repeatable outputs."
 _STEPS = (1e-1, 1e-2, 1e-3, 1e-4)
 
 
@@ -41,9 +43,13 @@ class Potential:
             raise ContractError("claims: a potential needs exactly one input with the law point.")
         self.positions = clouds[0]
         self.cell = next((leaf for leaf in self.inputs.arrays if leaf.law.bare == cell), None)
-        laws = {name: reading.law for name, reading in self.survey.base.items()}
-        self.energy = next((name for name, law in laws.items() if law == scalar), None)
-        self.forces = next((name for name, law in laws.items() if law.bare == vector), None)
+        # Of several that could be meant, such as an energy and a charge, the name decides.
+        outputs = sorted(
+            self.survey.base.items(), key=lambda item: not re.search("(?i)energ|force", item[0])
+        )
+        totals = (n for n, r in outputs if r.law.bare == scalar and set(r.law.axes) <= {"_"})
+        arrows = (n for n, r in outputs if r.law.bare == vector and r.leaf.shape == clouds[0].shape)
+        self.energy, self.forces = next(totals, None), next(arrows, None)
 
     def claims(self) -> Iterator[Claim | str]:
         """Each claim, or a sentence on why it was not tested."""
@@ -66,7 +72,7 @@ class Potential:
         """The energy's change along a short path against the work done, by Simpson's rule."""
         survey, force = self.survey, self.survey.base[forces].value
         if not (survey.is_finite(energy) and norm(force) > 0) or survey.random:
-            return Claim(GRADIENT, "inconclusive", None, "It needs finite, repeatable outputs.")
+            return Claim(GRADIENT, "inconclusive", None, _UNUSABLE)
         noise = 4 * survey.eps[energy] * norm(survey.base[energy].value)
         noise += self.rounding.noise(energy) / 4
         slack = self.rounding.noise(forces) / norm(force) + 1e-9
@@ -87,6 +93,8 @@ class Potential:
             # A real mismatch shows at every step. A jump at a cut-off shows only at long ones.
             best, second = sorted(paths)[:2]
             results.append(second if best[1] > best[0] and second[1] < best[1] / 3 else best)
+        if not np.isfinite(results).all():
+            return Claim(GRADIENT, "inconclusive", None, _UNUSABLE)
         floor, defect = max(results, key=lambda result: result[1] - result[0])
         if defect > floor:
             return self._failed(GRADIENT, forces, defect, defect * norm(force))
@@ -134,7 +142,7 @@ class Potential:
     def _compare(self, claim: str, expected: Outputs, found: Outputs, lattice: Tensor) -> Claim:
         gaps = self.survey.gaps(expected, found)
         if self.survey.random or not all(np.isfinite(gap.norm) for gap in gaps.values()):
-            return Claim(claim, "inconclusive", None, "It needs finite, repeatable outputs.")
+            return Claim(claim, "inconclusive", None, _UNUSABLE)
         far = Element(translation=3 * lattice.abs().sum(0).numpy())
         failures = [
             self._failed(claim, name, gap.defect, gap.largest)

@@ -10,6 +10,7 @@ from equipact.auditor.candidates import (
     axis_namings,
     component_laws,
     fits,
+    other_degrees,
     other_layouts,
     with_axes,
 )
@@ -29,16 +30,15 @@ from equipact.laws import (
     Wigner,
     cell,
     fixed,
+    ignore,
     index,
     point,
     pseudovector,
     scalar,
     vector,
 )
-from equipact.laws.cartesian import Graded, Scalar, Vector
+from equipact.laws.cartesian import Scalar, Vector
 from equipact.laws.structure import Custom, Index
-
-_DEGREES = (0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 4, -4)
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def _for_output(survey: Survey, g: Element, output: str) -> Iterator[Law]:
         namings = (with_axes(law.bare, names) for names in axis_namings(shape, lengths))
         yield from (named for named in namings if fits(named, group, shape))
     if g.scale != 1:
-        yield from _other_degrees(law)
+        yield from other_degrees(law)
     if is_real(reading.value):
         for bare in component_laws(group, shape, bool(survey.inputs.images)):
             if fits(named := with_axes(bare, law.axes), group, shape):
@@ -118,12 +118,12 @@ def _for_input(inputs: Inputs, leaf: Leaf, g: Element) -> Iterator[Law]:
     laws: list[Law] = []
     if g.permutations:
         lengths = {axis: len(order) for axis, order in g.permutations.items()}
-        bare = scalar if law == fixed else law.bare
+        bare = scalar if law in (fixed, ignore) else law.bare
         namings = [n for n in axis_namings(leaf.shape, lengths) if set(n) - {"_"}]
         laws += [with_axes(bare, names) for names in namings[:6]]
         laws += [index(axis) for axis in lengths if kind == "whole" and bare == scalar]
     if g.scale != 1:
-        laws += [other for other in _other_degrees(law) if getattr(other.bare, "degree", 0)]
+        laws += [other for other in other_degrees(law) if getattr(other.bare, "degree", 0)]
     if g.moves_space and kind == "float":
         still = law == fixed or law.bare == scalar
         others = [x for x in inputs.arrays if x is not leaf and x.law.bare == point]
@@ -136,11 +136,6 @@ def _for_input(inputs: Inputs, leaf: Leaf, g: Element) -> Iterator[Law]:
     if inputs.images and (law == fixed or law.bare == scalar):
         laws += [Image()] if leaf.shape[-2:] == inputs.images[0].shape[-2:] else []
     yield from (other for other in laws if other != law and fits(other, group, leaf.shape))
-
-
-def _other_degrees(law: Law) -> list[Law]:
-    bare = law.bare
-    return [with_axes(bare(d), law.axes) for d in _DEGREES] if isinstance(bare, Graded) else []
 
 
 def _replaced(laws: Laws | None, path: tuple[Any, ...], law: Law) -> Any:

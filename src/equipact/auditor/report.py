@@ -117,7 +117,7 @@ class Sketch:
     arrays: dict[str, str]
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, kw_only=True)
 class Report:
     """The result of `audit`. Print it, or save it as .html, .json, .md or .txt.
 

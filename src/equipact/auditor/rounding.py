@@ -8,7 +8,7 @@ from itertools import pairwise
 from equipact.auditor.constants import rerounding
 from equipact.auditor.dispatch import intercepting
 from equipact.auditor.inputs import Inputs
-from equipact.auditor.nearby import Direction, dither, spacing
+from equipact.auditor.nearby import Direction, dither, jitter, spacing
 from equipact.auditor.outputs import residuals
 from equipact.auditor.survey import Survey, Trial, stretches
 from equipact.auditor.values import EPS32, norm
@@ -19,6 +19,7 @@ _MARGIN = 20
 _POINTS = 10
 _STEPS = (1e-6, 1e-5, 1e-4, 1e-3, 1e-2)
 _TIE_BREAKING_STEP = 1e-3
+_REROUNDING_STEP = 0.02
 
 
 class Rounding:
@@ -75,6 +76,24 @@ class Rounding:
             self._jittered[g] = {n: norm(e) for n, e in errors.items() if e is not None}
         gap = trial.gaps[name].norm
         return self._jittered[g].get(name, gap) < 0.01 * gap
+
+    def persists(self, name: str, trial: Trial) -> bool:
+        """Whether nearby inputs have nearly the same error. Rounding would be drawn afresh."""
+        g, survey = trial.element, self.survey
+        try:
+            error = survey.residuals_at(survey.inputs, g)[name]
+            # A few numbers can agree by luck, so they are asked more often.
+            for turn in range(1 if survey.base[name].value.numel() > 8 else 3):
+                near = jitter(survey.inputs, _REROUNDING_STEP, survey.rng(f"persists {turn}"))
+                other = survey.residuals_at(near, g)[name]
+                if error is None or other is None or error.shape != other.shape:
+                    return False
+                # The very same error means that the step itself was rounded away.
+                if not 0 < norm(other - error) < 0.3 * norm(error):
+                    return False
+        except ModelError:
+            return False
+        return True
 
     def _ceiling(self, name: str, inputs: Inputs, g: Element) -> float:
         survey = self.survey

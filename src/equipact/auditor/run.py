@@ -38,10 +38,10 @@ def audit(
     """Test `model(g·x) = g·model(x)` on an example, or on a list of examples.
 
     `model` is a module, a function or an ASE calculator; it is left as it was. `contract` may be
-    a preset's name. `tolerance` is a relative defect or a `Tolerance`, or a dict or tuple of
-    those by output. `trials` is the number of random elements of a continuous group. A module
-    runs in eval mode unless `training`. With `explain`, a failure is traced to its line and
-    cause. `progress` is told the number of model calls so far.
+    the name of a preset or of a .toml file. `tolerance` is a relative defect or a `Tolerance`, or
+    a dict or tuple of those by output. `trials` is the number of random elements of a continuous
+    group. A module runs in eval mode unless `training`. With `explain`, a failure is traced to
+    its line and cause. `progress` is told the number of model calls so far.
 
     >>> import torch
     >>> contract = Contract("O(3)", "vector", "vector")
@@ -54,7 +54,7 @@ def audit(
     examples = read_examples(contract, example)
     with borrowed(model, seed, training) as subject:
         subject.progress = progress
-        examinations = [examine_example(subject, inputs, trials) for inputs in examples]
+        examinations = [examine_example(subject, inputs, trials, tolerance) for inputs in examples]
         return assemble(examinations, tolerance, training, explain)
 
 
@@ -71,12 +71,16 @@ def replay(
     g = Element.from_dict(witness.element, inputs.contract.group)
     with borrowed(model, witness.seed, witness.training) as subject:
         survey = Survey(subject, inputs, NATIVE)
-        inputs = survey.near if witness.nearby else inputs
+        if witness.output not in survey.base:
+            raise InputError(
+                f"The witness is about {witness.output}, which the model did not return."
+            )
+        beside = [survey.near, *survey.around_a_decision(witness.output)] if witness.nearby else []
         setting = subject.best_precision(inputs) if witness.float64 else NATIVE
-        weights = "perturbed" if witness.perturbed else "given"
-        survey = Survey(subject, inputs, replace(setting, weights=weights))  # type: ignore[arg-type]
-        survey = disc_survey(survey) if is_off_grid(inputs, g) else survey
-        return survey.trial(g).gaps[witness.output].defect
+        setting = replace(setting, weights="perturbed" if witness.perturbed else "given")
+        surveys = [Survey(subject, place, setting) for place in beside or [inputs]]
+        surveys = list(map(disc_survey, surveys)) if is_off_grid(inputs, g) else surveys
+        return max(survey.trial(g).gaps[witness.output].defect for survey in surveys)
 
 
 def read_examples(contract: Contract | str, example: Any) -> list[Inputs]:
@@ -84,7 +88,8 @@ def read_examples(contract: Contract | str, example: Any) -> list[Inputs]:
     if not examples:
         raise InputError("The list of examples is empty. Give at least one.")
     if isinstance(contract, str):
-        contract = presets.named(contract, examples[0])
+        is_file = contract.lower().endswith(".toml")
+        contract = Contract.load(contract) if is_file else presets.named(contract, examples[0])
     if not isinstance(contract, Contract):
         raise ContractError(f"Give a Contract or a preset's name, not a {type(contract).__name__}.")
     return [Inputs.read(contract, one) for one in examples]

@@ -19,7 +19,7 @@ from equipact.auditor.inputs import Inputs
 from equipact.auditor.outputs import Outputs, read_outputs
 from equipact.auditor.precision import double_precision
 from equipact.auditor.weights import Loan, Weights
-from equipact.contracts.containers import is_from
+from equipact.contracts.containers import children, is_from, path_text
 from equipact.errors import InputError, ModelError
 from equipact.laws import ignore
 
@@ -53,6 +53,7 @@ class Subject:
         self.calls = 0
         self.is_module = self.draws_random_numbers = False
         self.skipped_outputs: dict[str, None] = {}
+        self.absent_outputs: dict[str, None] = {}
         self.progress: Callable[[int], None] | None = None
         self._setting = NATIVE
         self._double: Setting | None = None
@@ -65,7 +66,10 @@ class Subject:
     def call(
         self, inputs: Inputs, setting: Setting, occasion: str, watch: Watch | None = None
     ) -> Outputs:
-        leaves = inputs.contract.leaves("outputs", self.result(inputs, setting, occasion, watch))
+        result = self.result(inputs, setting, occasion, watch)
+        leaves = inputs.contract.leaves("outputs", result)
+        absent = (key for key, part in (children(result) or {}).items() if part is None)
+        self.absent_outputs |= {path_text("outputs", (key,)): None for key in absent}
         self.skipped_outputs |= {leaf.name: None for leaf in leaves if leaf.law == ignore}
         return read_outputs(leaves)
 
@@ -97,8 +101,8 @@ class Subject:
 
     def prepare(self, setting: Setting) -> None:
         if setting != self._setting:
+            self._setting = setting  # first, so that a loan that fails halfway is made again
             self.loan.lend(setting.double, setting.weights)
-            self._setting = setting
 
     def best_precision(self, inputs: Inputs) -> Setting:
         """The first way of running in float64 that the model survives, or else its own."""
@@ -107,7 +111,8 @@ class Subject:
             for setting in (Setting("promoted"), Setting("cast")):
                 try:
                     self.result(inputs.in_float64(), setting, "the example in float64")
-                except ModelError:
+                # A device may lack float64, as Apple's does, or the memory for it.
+                except (ModelError, TypeError, torch.OutOfMemoryError):
                     continue
                 self._double = setting
                 break
@@ -135,6 +140,7 @@ class Subject:
             except RuntimeError:  # it may differentiate its own weights
                 self.loan.freeze(False)
                 result = self._apply_model(inputs.fresh())
+        self.loan.borrow_lazy_modules()
         self.draws_random_numbers = before != _random_states()
         return result
 
@@ -142,7 +148,8 @@ class Subject:
         if self.calls > 1 or not isinstance(error, TypeError) or "argument" not in str(error):
             return ""
         return (
-            "\nA dict is passed as keyword arguments, and a tuple as positional ones. "
+            "\nA dict is passed as keyword arguments and a tuple as positional ones; "
+            "a list holds several examples. "
             "To pass one dict, wrap the example and its laws in a tuple."
         )
 

@@ -15,12 +15,16 @@ from equipact.auditor.inputs import Inputs
 from equipact.auditor.nearby import NEAR, Direction, jitter, redraw
 from equipact.auditor.outputs import Outputs, move_outputs, residuals
 from equipact.auditor.subject import Setting, Subject, Watch
-from equipact.auditor.values import EPS32, is_real, norm, random_stream
+from equipact.auditor.values import EPS32, finite, is_real, norm, random_stream
 from equipact.errors import ModelError
 from equipact.groups import Element, Probe
+from equipact.laws import scalar
 
 _ULPS = 4
 _ALWAYS_ROUNDING = 1e-12
+_FAR_STEPS = (1, 2, 3, 5, 8, 13)
+_HALVINGS = 7
+_MANY_ENTRIES = 64
 
 
 @dataclass(frozen=True)
@@ -94,7 +98,7 @@ class Survey:
     def trial(self, g: Element, factor: str = "") -> Trial:
         moved = self.inputs.moved(g)
         found = self.call(moved, f"the example after a {g.describe()}")
-        gaps = self.gaps(self.expected(g), found, stretched=stretches(g))
+        gaps = self.gaps(self.expected(g), _comparable(self.base, found), stretched=stretches(g))
         return Trial(factor, g, gaps, moved.differs_from(self.inputs))
 
     def expected(self, g: Element, outputs: Outputs | None = None) -> Outputs:
@@ -106,7 +110,8 @@ class Survey:
         """`f(g·x) - g·f(x)` for another input x."""
         before = self.call(inputs, "an input near the example", watch)
         after = self.call(inputs.moved(g), f"a nearby input after a {g.describe()}", watch)
-        return residuals(self.expected(g, before), after, self.disc)
+        errors = residuals(self.expected(g, before), _comparable(before, after), self.disc)
+        return {name: errors.get(name) for name in self.base}
 
     def gaps(self, expected: Outputs, found: Outputs, stretched: bool = False) -> dict[str, Gap]:
         gaps = {}
@@ -128,10 +133,10 @@ class Survey:
 
     def responds(self, name: str) -> bool:
         """Whether nearby inputs change this output by more than its last bits."""
-        return self.change[name] > _ULPS * self.eps[name] * norm(self.base[name].value)
+        return self.change[name] > self._last_bits(name)
 
     def can_fail(self, name: str, factor: str) -> bool:
-        """Whether the output depends on what this factor moves, so that a pass means something."""
+        """Whether the output depends on the input at all, so that a pass means something."""
         if self.responds(name):
             return True
         whole = not is_real(self.base[name].value)
@@ -140,6 +145,40 @@ class Survey:
         geometry = Direction(self.inputs, self.rng("any")).lines
         return (factor.startswith("permutation") or not geometry) and self._redrawn_change[name]
 
+    def driven_by_scalars_alone(self) -> list[str]:
+        """The outputs that respond to the scalar inputs, and to none that the group turns."""
+        direction = Direction(self.inputs, self.rng("geometry"))
+        scalars = {leaf.path for leaf in self.inputs.arrays if leaf.law.bare == scalar}
+        geometry = {path: line for path, line in direction.lines.items() if path not in scalars}
+        if len(geometry) in (0, len(direction.lines)):
+            return []
+        direction.lines = geometry
+        idle = [name for name in self.base if self.eps[name] and self.responds(name)]
+        for step in (NEAR, 6 * NEAR):
+            change = self._change(direction.step(step)) if idle else {}
+            idle = [name for name in idle if change[name] <= self._last_bits(name)]
+        return idle
+
+    def can_pass_by_luck(self, name: str) -> bool:
+        """Whether this is a class or count that a faulty model often leaves as it is."""
+        few = self.base[name].value.numel() <= _MANY_ENTRIES
+        return not self.eps[name] and (few or not self.responds(name))
+
+    def around_a_decision(self, name: str) -> list[Inputs]:
+        """An input on each side of where a class or count changes. There a small fault shows."""
+        if not self.can_pass_by_luck(name):
+            return []
+        for step in _FAR_STEPS:
+            direction = Direction(self.inputs, self.rng(f"far {step}"))
+            if direction.lines and self._change(direction.step(step))[name]:
+                low, width = 0.0, float(step)
+                for _ in range(_HALVINGS):
+                    width /= 2
+                    low += 0 if self._change(direction.step(low + width))[name] else width
+                # One width further out, so that rounding cannot cross the line.
+                return [direction.step(low - width), direction.step(low + 2 * width)]
+        return []
+
     @cached_property
     def random(self) -> set[str]:
         """The outputs that differ between two calls on the same input."""
@@ -147,7 +186,8 @@ class Survey:
         for _ in range(32 if self.subject.draws_random_numbers else 1):
             for name, gap in self.gaps(self.base, self.call(self.inputs, "a second call")).items():
                 # Parallel sums, on a GPU above all, differ in their last bits.
-                limit = 100 * max(self.eps[name], EPS32) * gap.size if self.eps[name] else 0
+                share = min(100 * max(self.eps[name], EPS32), 0.02)
+                limit = share * gap.size if self.eps[name] else 0
                 if gap.norm > gap.storage + limit:
                     found.add(name)
             if found:
@@ -157,7 +197,7 @@ class Survey:
     @cached_property
     def _far_change(self) -> dict[str, bool]:
         return self._any_change(
-            jitter(self.inputs, step, self.rng(f"far {step}")) for step in (1, 2, 3, 5, 8, 13)
+            jitter(self.inputs, step, self.rng(f"far {step}")) for step in _FAR_STEPS
         )
 
     @cached_property
@@ -171,6 +211,9 @@ class Survey:
             for name, r in self.base.items()
         }
 
+    def _last_bits(self, name: str) -> float:
+        return _ULPS * self.eps[name] * norm(self.base[name].value)
+
     def _needs_another_look(self, name: str, step: float) -> bool:
         few = self.base[name].value.numel() < 4
         return not self.responds(name) or (few and step == NEAR)
@@ -182,10 +225,15 @@ class Survey:
             return dict.fromkeys(self.base, 0.0)
         change = {}
         for name, error in residuals(self.base, found, self.disc).items():
-            change[name] = self.own[name] if error is None else norm(error.nan_to_num(0, 0, 0))
+            change[name] = self.own[name] if error is None else norm(finite(error))
             if find_precision and name in found and _holds_float32(found[name].value):
                 self.eps[name] = max(self.eps[name], EPS32)
         return change
+
+
+def _comparable(before: Outputs, after: Outputs) -> Outputs:
+    """With more outputs than before, none of them is known to be the one that it was."""
+    return after if after.keys() <= before.keys() else {}
 
 
 def _holds_float32(value: Tensor) -> bool:

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, TypeAlias
 
-from equipact.auditor.outputs import Outputs
+from equipact.auditor.outputs import Outputs, Reading
 from equipact.errors import InputError, suggest
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Tolerance:
     """An error passes if it is within either bound.
 
@@ -24,7 +25,7 @@ class Tolerance:
 
     def __post_init__(self) -> None:
         bounds = [bound for bound in (self.relative, self.absolute) if bound is not None]
-        if not bounds or not all(isinstance(b, int | float) and 0 <= b < 1e300 for b in bounds):
+        if not bounds or not all(isinstance(b, Real) and 0 <= float(b) < 1e300 for b in bounds):
             raise InputError(
                 f"A tolerance needs a relative or an absolute bound of 0 or more, got {bounds}."
             )
@@ -43,22 +44,32 @@ Tolerances: TypeAlias = float | Tolerance | Mapping[Any, Any] | Sequence[Any] | 
 
 def by_output(given: Tolerances, outputs: Outputs) -> dict[str, Tolerance]:
     """One tolerance for all outputs, or a dict or tuple with one for each."""
-    if given is None:
-        return {}
+    if (keyed := _keyed(given)) is None:
+        return {} if given is None else dict.fromkeys(outputs, _read(given))
+    return {
+        name: tolerance
+        for key, tolerance in keyed.items()
+        for name, reading in outputs.items()
+        if key in (name, _key_of(reading))
+    }
+
+
+def check_keys(given: Tolerances, outputs: Outputs) -> None:
+    """`outputs` are those of every example, since only some may have a stress."""
+    keys = set(map(_key_of, outputs.values()))
+    for key in (_keyed(given) or {}).keys() - keys - outputs.keys():
+        raise InputError(f"tolerance: there is no output {key!r}. {suggest(key, keys)}")
+
+
+def _keyed(given: Tolerances) -> dict[str, Tolerance] | None:
     if isinstance(given, str) or not isinstance(given, Mapping | Sequence):
-        return dict.fromkeys(outputs, _read(given))
-    found: dict[str, Tolerance] = {}
-    for key, value in given.items() if isinstance(given, Mapping) else enumerate(given):
-        names = [
-            name
-            for name, reading in outputs.items()
-            if str(key) in (name, *map(str, reading.leaf.path[:1] or (0,)))
-        ]
-        if not names and value is not None:
-            keys = {str(r.leaf.path[0]) if r.leaf.path else "0" for r in outputs.values()}
-            raise InputError(f"tolerance: there is no output {key!r}. {suggest(str(key), keys)}")
-        found |= {name: _read(value) for name in names if value is not None}
-    return found
+        return None
+    items = given.items() if isinstance(given, Mapping) else enumerate(given)
+    return {str(key): _read(value) for key, value in items if value is not None}
+
+
+def _key_of(reading: Reading) -> str:
+    return str(reading.leaf.path[0]) if reading.leaf.path else "0"
 
 
 def _read(value: Any) -> Tolerance:

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 
 from equipact.contracts.containers import children
-from equipact.groups import Group
-from equipact.laws import Axes, Law, Sum
+from equipact.laws.base import from_array
 
 EPS32, EPS64 = torch.finfo(torch.float32).eps, torch.finfo(torch.float64).eps
 
@@ -21,11 +20,11 @@ def as_tensor(value: Any) -> Tensor:
         return dense.to("cpu", copy=True)
     if not isinstance(value, list) and (parts := children(value)):
         return torch.cat([widen(as_tensor(part)).flatten() for part in parts.values()])
-    array = np.array(value)
+    array = np.asarray(value)
     if array.dtype.kind not in "biufc":
         codes = [zlib.crc32(str(word).encode()) for word in array.flat]
         array = np.array(codes).reshape(array.shape)
-    return torch.from_numpy(array.astype(np.int64) if array.dtype.char in "HIL" else array)
+    return from_array(array.astype(np.int64) if array.dtype.char in "HIL" else array)
 
 
 def like(tensor: Tensor, value: Any) -> Any:
@@ -49,6 +48,11 @@ def widen(tensor: Tensor) -> Tensor:
     return tensor.double() if tensor.is_floating_point() else tensor
 
 
+def finite(tensor: Tensor) -> Tensor:
+    """With zeros for NaN and infinity, which users pad and mask with."""
+    return tensor.nan_to_num(0, 0, 0) if is_real(tensor) else tensor
+
+
 def epsilon(tensor: Tensor) -> float:
     return float(torch.finfo(tensor.dtype).eps) if is_real(tensor) else 0.0
 
@@ -60,15 +64,6 @@ def norm(tensor: Tensor) -> float:
 def difference(a: Tensor, b: Tensor) -> Tensor:
     a, b = (widen(tensor) if is_real(tensor) else tensor.double() for tensor in (a, b))
     return a - b
-
-
-def fields(law: Law, group: Group, tensor: Tensor) -> list[tuple[Law, Tensor]]:
-    """Views of each packed field, with the components on the last axis."""
-    if isinstance(law, Axes) and law.components:
-        tensor = tensor.movedim(law.components, tuple(range(-len(law.components), 0)))
-    if isinstance(law.bare, Sum):
-        return list(law.bare.split(group, tensor))
-    return [(law.bare, tensor)]
 
 
 def centred(points: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Lending a model other weights, and giving its own back untouched."""
 
+from collections import defaultdict
 from typing import Any, Literal, TypeAlias
 
 import torch
@@ -24,22 +25,25 @@ class Loan:
         self.names: dict[nn.Module, str] = {}
         self.trainable: dict[str, Tensor] = {}
         self._own_modes: dict[nn.Module, bool] = {}
-        self._attributes: list[tuple[dict[str, Any], dict[str, Any]]] = []
+        self._attributes: list[tuple[Any, Any]] = []
         self._tensors: dict[int, tuple[Tensor, Tensor, bool]] = {}
+        self._gradients: list[tuple[Tensor, Tensor | None]] = []
+        self._lazy: list[nn.Module] = []
 
     def borrow(self, root: nn.Module) -> None:
         for path, module in root.named_modules():
-            if module in self.names:
-                continue
-            self.names[module], self._own_modes[module] = path, module.training
-            tables = [vars(module), module._parameters, module._buffers]
-            self._attributes += [(table, dict(table)) for table in tables if type(table) is dict]
-            for key, tensor in (item for table in tables for item in table.items()):
-                if _can_swap(tensor) and id(tensor) not in self._tensors:
-                    self._tensors[id(tensor)] = (tensor, tensor.data, tensor.requires_grad)
-                    if tensor.requires_grad and tensor.numel():
-                        self.trainable[f"{len(self.trainable)}:{path}.{key}"] = tensor.data
-                    tensor.data = tensor.data.clone()
+            if module not in self.names:
+                self.names[module], self._own_modes[module] = path, module.training
+                own = (*module.parameters(recurse=False), *module.buffers(recurse=False))
+                if any(map(nn.parameter.is_lazy, own)):
+                    self._lazy.append(module)
+                else:
+                    self._swap_in_copies(module)
+
+    def borrow_lazy_modules(self) -> None:
+        """Their first call has made their weights, which they keep."""
+        while self._lazy:
+            self._swap_in_copies(self._lazy.pop(0))
 
     @property
     def parameter_count(self) -> int:
@@ -68,10 +72,10 @@ class Loan:
             if weights != "given" and trainable and own.numel():
                 noise = torch.as_tensor(rng.standard_normal(own.shape)).to(own)
                 if not _is_dormant(own):
-                    lent += _PERTURBATION * norm(own) / own.numel() ** 0.5 * noise
+                    lent += _PERTURBATION * norm(own.cpu()) / own.numel() ** 0.5 * noise
                 elif weights == "perturbed":
                     lent += _PERTURBATION * _usual_size(own) * noise
-            tensor.data = widen(lent) if double else lent
+            tensor.data, tensor.grad = widen(lent) if double else lent, None
         for module, training in modes.items():
             module.training = training
         for module in self.names:
@@ -83,13 +87,29 @@ class Loan:
         for tensor, own, required in self._tensors.values():
             tensor.data = own
             tensor.requires_grad_(required)
+        for tensor, gradient in self._gradients:
+            tensor.grad = gradient
         for module, training in self._own_modes.items():
             module.training = training
+
+    def _swap_in_copies(self, module: nn.Module) -> None:
+        # A cache among the attributes must not keep what other weights or precisions put there.
+        nested = (part for part in vars(module).values() if type(part) in (dict, defaultdict, list))
+        self._attributes += [(table, table.copy()) for table in (vars(module), *nested)]
+        tables = (vars(module), module._parameters, module._buffers)
+        for key, tensor in (item for table in tables for item in table.items()):
+            if _can_swap(tensor) and id(tensor) not in self._tensors:
+                self._tensors[id(tensor)] = (tensor, tensor.data, tensor.requires_grad)
+                self._gradients.append((tensor, tensor.grad))
+                if tensor.requires_grad and tensor.numel():
+                    name = f"{len(self.trainable)}:{self.names[module]}.{key}"
+                    self.trainable[name] = tensor.data
+                tensor.data, tensor.grad = tensor.data.clone(), None
 
     def _restore_attributes(self) -> None:
         for table, saved in self._attributes:
             table.clear()
-            table.update(saved)
+            (table.extend if isinstance(table, list) else table.update)(saved)
 
 
 def _can_swap(value: Any) -> bool:
