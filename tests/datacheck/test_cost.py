@@ -95,5 +95,8 @@ def test_what_cannot_be_compared_is_named():
         eq.symmetry_cost(QUARTERS, VECTORS, VECTORS, nn.Linear(2, 2))
     with pytest.raises(eq.InputError, match=r"returned shape \(64, 3\)"):
         eq.symmetry_cost(QUARTERS, VECTORS, VECTORS, lambda: nn.Linear(2, 3))
+    hands = eq.Contract("D(1)", "vector", "labels(flip=[1, 0])")
+    with pytest.raises(eq.InputError, match="holds the class -100"):
+        eq.datacheck.mixing_sweep(nn.Identity(), hands, VECTORS[:3], [0, 1, -100])
     with pytest.raises(eq.ContractError, match="needs rotations or mirrors"):
         eq.symmetry_cost(eq.Contract("T(2)", "point", "point"), VECTORS, VECTORS)

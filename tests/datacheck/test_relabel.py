@@ -113,3 +113,57 @@ def test_whole_number_vectors_are_not_taken_for_classes():
     lattice = RNG.integers(-3, 4, (10, 2))
     contract = eq.Contract("SO(2)", "vector", "vector")
     assert eq.check_data(contract, lattice, 2 * lattice, lambda v: 2 * v).law == "consistent"
+
+
+def test_every_factor_of_a_product_of_rotations_is_tried():
+    vectors = RNG.normal(size=(20, 3))
+    contract = eq.Contract("SO(2, axis=z) * C(2, axis=x)", "vector", "scalar")
+    for axis, law in ((0, "violated"), (2, "consistent")):
+        report = eq.check_data(contract, vectors, np.ones(20), lambda v, at=axis: v[:, at] ** 2)
+        assert report.law == law
+
+
+def test_images_stay_on_their_grid_under_a_product_of_rotations():
+    images = RNG.random((20, 1, 6, 6))
+    contract = eq.Contract("SO(2) * D(1)", "image", "scalar")
+    report = eq.check_data(contract, images, images.max((1, 2, 3)), lambda x: x.max((1, 2, 3)))
+    assert [finding.law for finding in report.findings] == ["consistent"] * 2 + ["undetermined"]
+
+
+def test_slight_noise_hides_no_rare_violation_and_rare_noise_is_none():
+    rng = np.random.default_rng(0)
+    contract = eq.Contract("SO(2)", "vector", "scalar")
+    vectors = CIRCLE * np.where(np.arange(300) < 15, 2, 1)[:, None]
+
+    def clipped(v):
+        return np.linalg.norm(v.clip(-1.1, 1.1), axis=1) + 1e-3 * rng.normal(size=len(v))
+
+    def slipping(v):
+        return (np.linalg.norm(v, axis=1) > 1.5) ^ (rng.random(len(v)) < 0.003)
+
+    assert eq.check_data(contract, vectors, clipped(vectors), clipped).law == "violated"
+    for _ in range(5):
+        assert eq.check_data(contract, vectors, slipping(vectors), slipping).law == "consistent"
+
+
+def test_a_contract_for_a_batch_is_read_as_such_in_every_law():
+    contract = eq.presets.point_cloud("scalar[_, node]", features=["x"], batched=True)
+    inputs = {"pos": RNG.normal(size=(9, 4, 3)), "x": RNG.normal(size=(9, 4, 2))}
+    assert eq.check_data(contract, inputs, inputs["x"], lambda b: b["x"]).law == "consistent"
+
+
+def test_atomic_numbers_follow_their_atoms_without_a_law():
+    frames = [molecule(name) for name in ("H2O", "CO")]
+    contract = eq.Contract("S(atom)", {"positions": "point[atom]"}, {"energy": "scalar"})
+    assert eq.check_data(contract, frames, {"energy": [0.0, 1.0]}, EMT()).law == "consistent"
+
+
+def test_an_ignored_input_stays_with_its_sample_and_untested_labels_are_named():
+    laws = dict.fromkeys("abc", "scalar")
+    contract = eq.Contract("SO(2)", {"v": "vector", "w": "ignore"}, laws)
+    inputs, labels = {"v": CIRCLE, "w": ANGLES}, {"a": ANGLES, "b": ANGLES}
+    report = eq.check_data(contract, inputs, labels, lambda x: {"a": x["w"]}, max_samples=10)
+    notes = " ".join(report.assumptions)
+    assert "does not reproduce" not in notes
+    assert 'relabel gives only targets["a"]:' in notes
+    assert 'the data hold only targets["a"], targets["b"].' in notes

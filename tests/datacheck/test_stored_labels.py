@@ -202,3 +202,28 @@ def test_reports_are_seeded_say_that_they_sampled_and_leave_the_global_generator
 def test_bad_data_are_named(inputs, targets, message):
     with pytest.raises(eq.EquipactError, match=message):
         eq.check_data(SCALAR, inputs, targets)
+
+
+def test_a_label_as_long_as_the_cloud_is_not_taken_for_one_of_each_point():
+    contract, radii = eq.Contract("S(atom)", "point[atom]", "scalar"), (CLOUDS**2).sum(-1)
+    assert eq.check_data(contract, CLOUDS, np.sort(radii)).law == "consistent"
+    assert eq.check_data(contract, CLOUDS, radii).law == "violated"
+
+
+@pytest.mark.parametrize(
+    ("laws", "inputs", "targets", "message"),
+    [
+        (("image", "scalar"), np.ones((30, 8, 8, 3)), np.arange(30), "channels first"),
+        (("image", "labels(flip=[1, 0])"), CLOUDS, ["left", "right"] * 200, "by their numbers"),
+        (("image", "labels(flip=[1, 0])"), CLOUDS, np.arange(400.0) % 2, "by their numbers"),
+        (
+            ({"x": "image", "z": "scalar"}, "scalar"),
+            {"x": CLOUDS, "Z": np.arange(400)},
+            np.arange(400),
+            "Did you mean 'z'",
+        ),
+    ],
+)
+def test_data_that_would_be_misread_are_refused(laws, inputs, targets, message):
+    with pytest.raises(eq.ContractError, match=message):
+        eq.check_data(eq.Contract("D(1)", *laws), inputs, targets)

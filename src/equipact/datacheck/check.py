@@ -7,12 +7,14 @@ import numpy as np
 import torch
 
 from equipact.contracts import Contract
+from equipact.contracts.leaves import flatten
+from equipact.datacheck.columns import checked
 from equipact.datacheck.confusion import confusions
 from equipact.datacheck.direct import DirectTest
 from equipact.datacheck.observed import Observation
 from equipact.datacheck.relabelling import Relabeller, is_calculator
 from equipact.datacheck.report import DataReport, Finding, Results
-from equipact.datacheck.samples import Samples, checked
+from equipact.datacheck.samples import Samples
 from equipact.datacheck.selection import independent_sample, read_groups
 from equipact.datacheck.subgroups import (
     candidates,
@@ -24,7 +26,7 @@ from equipact.datacheck.subgroups import (
 from equipact.datacheck.uniform import Turns
 from equipact.errors import ContractError, InputError
 from equipact.groups import Group
-from equipact.laws import fixed, scalar
+from equipact.laws import fixed, ignore, scalar
 from equipact.laws.structure import Custom
 
 LEAST_SAMPLES = 20
@@ -91,6 +93,9 @@ def check_data(
         samples, notes = everything.take(np.sort(rng.permutation(len(everything))[:most])), []
     if len(samples) < len(everything):
         notes.append(f"{len(samples):,} of {len(everything):,} samples were used, drawn at random.")
+    if len(everything.targets) < sum(law != ignore for law in flatten(contract.outputs).values()):
+        names = ", ".join(column.name for column in everything.targets)
+        notes.append(f"Of the contract's outputs, the data hold only {names}.")
     tester = _Tester(contract, relabel, level, tolerance, rng)
     observation = tester.observe(stored)
     results = tester.law(samples, observation, explain=explain)
@@ -192,8 +197,11 @@ def _left_out(samples: Samples, results: Results) -> list[Finding]:
     """Name every part of the group that no test reached."""
     tested = {finding.factor for finding in results.findings}
     others = [factor_name(f) for f in samples.group.factors if f.kind != "linear"]
+    reasons = {"shift": "it needs images and relabel"}
     findings = [
-        Finding(name, "not tested", "factored out") for name in others if name not in tested
+        Finding(name, "not tested", reasons.get(name, "factored out"))
+        for name in others
+        if name not in tested
     ]
     turns = Turns.of(samples)
     if turns is not None and turns.partial:

@@ -106,8 +106,8 @@ class _Study:
     ) -> None:
         self.factory = factory
         with torch.random.fork_rng(devices=[]):
-            dtype = next(self._users_model().parameters()).dtype if factory else torch.float32
-        task = Task(samples, dtype)
+            like = next(self._users_model().parameters()) if factory else torch.empty(0).float()
+        task = Task(samples, like)
         self.fitting = Fitting(task, steps, batch_size, lr)
         whole = task.contract(samples.group)
         self.variants: dict[str, Callable[[nn.Module], nn.Module]] = {

@@ -44,7 +44,7 @@ class DirectTest:
         self.spread = self.base.spreads()
         self.controls = [relabel.jittered(rng) for _ in range(_CONTROLS)]
         self.noise = np.mean([self._squared(control) for control in self.controls], 0)
-        self.is_noisy = bool((self._squared(relabel.unmoved()) > tolerance**2).mean() > 0.01)
+        self.is_noisy = self._differ(relabel.unmoved(), self.base)
 
     def law(self, *, explain: bool) -> Results:
         draws = {
@@ -54,6 +54,15 @@ class DirectTest:
         defects = {n: np.array([self._squared(d.labels) for d in draws[n]]) for n in draws}
         limit = (_MARGIN * np.sqrt(self.noise) + self.tolerance + self._rounding()) ** 2
         broken = {name: (squared > limit).any((0, 2)) for name, squared in defects.items()}
+        suspects = (
+            draw
+            for name in draws
+            for draw, squared in zip(draws[name], defects[name], strict=True)
+            if (squared > limit).any()
+        )
+        # A labeller that slips rarely can pass one repeat, so a defect has to come back too.
+        if not self.is_noisy and (suspect := next(suspects, None)):
+            self.is_noisy = self._differ(self.relabel.moved_back(suspect.elements), suspect.labels)
         adjusted = holm({n: self._p(d) for n, d in defects.items()}) if self.is_noisy else {}
         findings = [
             self._judge(name, defects[name], broken[name], adjusted.get(name), limit)
@@ -92,11 +101,20 @@ class DirectTest:
         passes = min(len(squared), _CONTROLS)
         controls = np.mean([self._squared(control) for control in self.controls[:passes]], 0)
         excess = (squared[:passes].mean(0) - controls).sum(1)
-        return float(stats.wilcoxon(excess, alternative="greater").pvalue) if excess.any() else 1.0
+        excess = excess[np.abs(excess) > self.tolerance**2]
+        if not len(excess):
+            return 1.0
+        by_rank = stats.wilcoxon(excess, alternative="greater").pvalue
+        # Ranks miss a large change in few samples. This is Hoeffding's bound for random signs.
+        by_size = np.exp(-(max(0.0, excess.sum()) ** 2) / (2 * np.square(excess).sum()))
+        return float(min(1.0, 2 * by_rank, 2 * by_size))
 
     def _squared(self, labels: Labelling) -> Array:
         """Return (samples, labels): mean squared changes, in units of each label's spread."""
         return np.asarray(labels.distances(self.base) / self._units() ** 2)
+
+    def _differ(self, left: Labelling, right: Labelling) -> bool:
+        return bool((left.distances(right) > (self.tolerance * self._units()) ** 2).any())
 
     def _rounding(self) -> Array:
         return np.asarray(self.base.rounding() / self._units())
@@ -161,6 +179,9 @@ class DirectTest:
             notes.insert(
                 0, "relabel does not reproduce the stored labels: the verdict is about relabel."
             )
+        if len(self.base.columns) < len(self.relabel.samples.targets):
+            names = ", ".join(column.name for column in self.base.columns)
+            notes.insert(0, f"relabel gives only {names}: the other labels were not tested.")
         if self.is_noisy:
             notes.append(
                 f"relabel is random, so moves were compared with repeats, at level {self.level:g}."

@@ -8,7 +8,7 @@ from equipact.render import Block, Bullets, Document, Facts, Heading, Paragraph,
 _OVERLAP = {
     "full": "full: any shape is as likely in any pose.",
     "partial": "partial: poses are uneven, but they vary, and no tie to the shape was found.",
-    "tied": "poor: the pose goes with the shape, so the stored labels cannot tell them apart.",
+    "tied": "tied: the pose goes with the shape, so the stored labels cannot tell them apart.",
     "none": "none: some part of the pose hardly varies, so the stored labels say nothing of it.",
     "unknown": "not tested.",
 }

@@ -9,15 +9,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from equipact.datacheck.samples import Column, Samples
+from equipact.datacheck.columns import Column
+from equipact.datacheck.samples import Samples
 from equipact.groups import Element, Group
 from equipact.groups.element import Array
 from equipact.laws import Image, Law, Rep, Sum, direct_sum, scalar
 from equipact.laws.base import COMPONENTS
 from equipact.laws.cartesian import Cell, Scalar
 from equipact.laws.finite import Labels
+from equipact.laws.rep import fields_of
 from equipact.laws.structure import Index
-from equipact.symmetrize.motions import fields_of, is_moved, with_sample_axis
+from equipact.symmetrize.motions import is_moved, with_sample_axis
 
 MOST_CLASSES = 100
 _MOST_KINDS = 12  # Of a whole-number input, such as the element; with more it counts as a number.
@@ -109,7 +111,10 @@ def fields_of_column(
     if isinstance(column.law.bare, Image):
         return [_image_field(column, column.law.bare, classes, group)]
     names = _list_axes(column)
-    place = names.get(axis or "", next(iter(names.values()), None))
+    place = names.get(axis or "")
+    # Under permutations, an axis is not the nodes' just because it happens to be as long.
+    if place is None and (axis not in group.permuted_axes or np.ptp(lengths)):
+        place = next(iter(names.values()), None)
     per_node = (
         place is not None
         and lengths.max() > 1

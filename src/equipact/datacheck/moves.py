@@ -32,7 +32,8 @@ class Moves:
         found = {} if self.turns is None else self._turning(self.turns)
         for factor in group.factors:
             if factor.kind != "linear" or self.turns is None:
-                found |= self._other(factor)
+                for name, passes in self._other(factor).items():
+                    found[name] = [*found.get(name, ()), *passes]
         return {
             name: [[replace(g, group=group) for g in elements] for elements in passes]
             for name, passes in found.items()

@@ -5,8 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from equipact.datacheck.columns import Column
 from equipact.datacheck.fields import classes_of, node_axis
-from equipact.datacheck.samples import Column
 from equipact.datacheck.task import Target, Task, Tensors
 from equipact.errors import InputError
 from equipact.laws import Image

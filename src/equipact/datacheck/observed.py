@@ -6,13 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from equipact.datacheck.columns import Column
 from equipact.datacheck.evidence import Copies, Evidence
 from equipact.datacheck.factors import Factor, Offset, Order, Turn
+from equipact.datacheck.fields import Pixels
 from equipact.datacheck.packing import Packed
 from equipact.datacheck.poses import find_poses
 from equipact.datacheck.randomisation import holm
 from equipact.datacheck.report import Finding, Overlap, Posing, Results, Witness
-from equipact.datacheck.samples import Column, Samples
+from equipact.datacheck.samples import Samples
 from equipact.datacheck.shapes import Shapes
 from equipact.datacheck.term import PoseTerm
 from equipact.datacheck.uniform import Turns
@@ -158,6 +160,8 @@ class Observation:
                 "Repeated shapes were compared in the poses that occur, which assumes that each "
                 "was labelled afresh and not copied."
             )
+        if usable and any(isinstance(f.kind, Pixels) for f in self.packed.moving.fields):
+            notes.append("Large images were shrunk, so an effect of fine detail is missed.")
         if usable:
             notes.append(
                 f"A true law is called violated with probability {self.level:g}. The test sees "

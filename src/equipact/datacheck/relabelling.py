@@ -11,7 +11,8 @@ import numpy as np
 
 from equipact.contracts import Contract
 from equipact.contracts.containers import is_atoms
-from equipact.datacheck.samples import Column, Samples, checked, read_columns
+from equipact.datacheck.columns import Column, checked, read_columns
+from equipact.datacheck.samples import Samples
 from equipact.errors import InputError, users_code
 from equipact.groups import Element
 from equipact.groups.element import Array
@@ -155,7 +156,9 @@ class Relabeller:
             returned = self.label(batch)
         try:
             found = read_columns(self.contract.outputs, returned, "outputs")
-            columns = [checked(column, self.samples.group) for column in found]
+            columns = [
+                checked(column, self.samples.group, self.samples.batched) for column in found
+            ]
         except ValueError as error:
             raise InputError(f"In what relabel returned: {error}") from None
         if not columns or any(len(column.values) != len(self.samples) for column in columns):

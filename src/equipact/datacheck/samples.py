@@ -2,80 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from equipact.contracts import Contract
-from equipact.contracts.containers import Path, children, is_atoms, path_text, replace_leaves
-from equipact.contracts.leaves import Laws, Leaf, Side
-from equipact.errors import ContractError, InputError, suggest
-from equipact.groups import Element, Group
+from equipact.contracts.containers import replace_leaves
+from equipact.datacheck.columns import Column, checked, is_list_of_examples, misfit, read_columns
+from equipact.errors import ContractError, InputError
+from equipact.groups import Group
 from equipact.groups.element import Array
-from equipact.laws import Law, Rep, fixed, ignore, scalar
-from equipact.laws.finite import Labels
-from equipact.laws.structure import Batch, Custom, Index
-from equipact.symmetrize.motions import with_sample_axis
-
-
-@dataclass(frozen=True)
-class Column:
-    """One input or label of every sample: an array, or a list where the sizes differ.
-
-    `law` is that of one sample, and `given` is a value of the type that the user passed.
-    """
-
-    side: Side
-    path: Path
-    law: Law
-    values: Array | list[Array]
-    given: Any
-
-    @property
-    def name(self) -> str:
-        return path_text("inputs" if self.side == "inputs" else "targets", self.path)
-
-    @property
-    def is_float(self) -> bool:
-        return bool(self.values[0].dtype.kind == "f")
-
-    def take(self, rows: Array) -> Column:
-        if isinstance(self.values, list):
-            return replace(self, values=[self.values[row] for row in rows])
-        return replace(self, values=self.values[rows])
-
-    def stack(self, rows: Array) -> Array:
-        return np.asarray(self.take(rows).values)
-
-    def moved(self, chunks: Sequence[Array], elements: Sequence[Element]) -> Column:
-        """Move each chunk of samples by its own element, in float64."""
-        moved: list[Any] = [None] * len(self.values)
-        for rows, g in zip(chunks, elements, strict=True):
-            stack = self.stack(rows)
-            stack = stack.astype(np.float64) if self.is_float else stack
-            if isinstance(self.law.bare, Custom):
-                stack = np.array([self.law.act(g, self.as_given(value)) for value in stack])
-            elif self.law != fixed:
-                stack = with_sample_axis(self.law).act(g, stack)
-            for row, value in zip(rows, stack, strict=True):
-                moved[row] = value
-        return replace(self, values=moved if isinstance(self.values, list) else np.array(moved))
-
-    def as_given(self, value: Array) -> Any:
-        """Return a copy with the user's own array type and precision."""
-        if isinstance(self.given, torch.Tensor):
-            dtype = self.given.dtype if self.given.is_floating_point() else None
-            return torch.tensor(value, dtype=dtype, device=self.given.device)
-        given = np.asarray(self.given).dtype
-        return np.array(value, dtype=given if given.kind == "f" else None)
+from equipact.laws import fixed
+from equipact.laws.structure import Index
 
 
 @dataclass(frozen=True)
 class Samples:
-    """Inputs and targets. `numbers` are the samples' places in the user's data."""
+    """Inputs and targets. `numbers` are the samples' places in the user's data.
+
+    `batched` says that the contract was written for a whole batch, with a leading `_`.
+    """
 
     group: Group
     inputs: Sequence[Column]
@@ -83,6 +31,7 @@ class Samples:
     numbers: Array
     nest: Any
     one_by_one: bool
+    batched: bool
 
     @classmethod
     def read(cls, contract: Contract, inputs: Any, targets: Any) -> Samples:
@@ -109,13 +58,17 @@ class Samples:
                     f"{column.name} has {len(column.values):,} samples, but {leading.name} has "
                     f"{count:,}. Every array needs the same samples, on axis 0."
                 )
+        group = contract.group
+        # One law shows it for all, since `scalar[_, node]` also fits a sample's (nodes, features).
+        batched = any(c.law.axes[:1] == ("_",) and misfit(c, group) for c in (*found, *labels))
         return cls(
-            contract.group,
-            [checked(column, contract.group) for column in found],
-            [checked(column, contract.group) for column in labels],
+            group,
+            [checked(column, group, batched) for column in found],
+            [checked(column, group, batched) for column in labels],
             np.arange(count),
             inputs,
-            _is_list_of_examples(contract.inputs, inputs),
+            is_list_of_examples(contract.inputs, inputs),
+            batched,
         )
 
     def __len__(self) -> int:
@@ -145,131 +98,6 @@ class Samples:
                 for row, n in enumerate(self.numbers)
             ]
         return replace_leaves(self.nest, {column.path: _whole(column) for column in inputs})
-
-
-def read_columns(laws: Laws, value: Any, side: Side, path: Path = ()) -> Iterator[Column]:
-    """Yield the columns of arrays nested like `laws`, or of a list of examples that are."""
-    place = path_text("inputs" if side == "inputs" else "targets", path)
-    if value is None or laws == ignore:
-        return
-    if _is_list_of_examples(laws, value):
-        value = _transposed(value, place)
-    if isinstance(laws, Law) and not isinstance(value, Mapping | tuple):
-        if not isinstance(laws.bare, Batch) and (laws != fixed or _has_length(value)):
-            yield _column(side, path, laws, value, place)
-        return
-    if isinstance(laws, Law):
-        laws = dict.fromkeys(children(value) or (), laws)
-    by_key: dict[Any, Laws] = dict(laws.items() if isinstance(laws, dict) else enumerate(laws))
-    if not isinstance(value, Mapping if isinstance(laws, dict) else Mapping | tuple | list):
-        if len(by_key) != 1 and not isinstance(value, tuple):
-            form = f"a dict with the keys {list(by_key)}" if isinstance(laws, dict) else "a tuple"
-            raise InputError(f"{place} must be {form}, like the contract's laws.")
-        if len(by_key) == 1 and not isinstance(value, tuple):
-            yield from read_columns(next(iter(by_key.values())), value, side, path)
-            return
-    for key, part in (children(value) or {}).items():
-        if key in by_key:
-            yield from read_columns(by_key[key], part, side, (*path, key))
-        elif _has_length(part):
-            column = _column(side, (*path, key), fixed, part, path_text(place, (key,)))
-            if column.is_float:
-                remedy = suggest(str(key), map(str, by_key))
-                raise ContractError(f"{column.name} has no law in the contract. {remedy}")
-            if side == "inputs":
-                yield column
-
-
-def checked(column: Column, group: Group) -> Column:
-    """Refuse NaN and shapes that misfit. A law for a whole batch loses its leading `_`."""
-    for number, value in enumerate(column.values if _has_nan(column) else ()):
-        if not np.isfinite(value).all():
-            raise InputError(
-                f"{column.name} holds NaN or infinity, first in sample {number} (counting from 0). "
-                "Drop or mend those samples."
-            )
-    ragged = isinstance(column.values, list)
-    for value in {v.shape: v for v in column.values}.values() if ragged else column.values[:1]:
-        try:
-            Leaf(column.side, column.path, column.law, np.zeros(value.shape)).check(group)
-        except ContractError as error:
-            if column.law.axes[:1] != ("_",):
-                raise ContractError(f"In one sample, {error}") from None
-            return checked(replace(column, law=column.law.bare[column.law.axes[1:]]), group)
-    return column
-
-
-def _has_nan(column: Column) -> bool:
-    parts = column.values if isinstance(column.values, list) else [column.values]
-    return column.is_float and not all(np.isfinite(part).all() for part in parts)
-
-
-def _column(side: Side, path: Path, law: Law, value: Any, place: str) -> Column:
-    if not _has_length(value):
-        raise InputError(f"{place} holds no samples. Give an array with the samples on axis 0.")
-    # Whole numbers that a rotation mixes are no classes.
-    mixed = isinstance(law.bare, Rep) and law.bare != scalar and not isinstance(law.bare, Labels)
-
-    def read(part: Any) -> Array:
-        array = _array(part)
-        return array.astype(np.float64) if mixed and array.dtype.kind in "iu" else array
-
-    if not isinstance(value, list):
-        return Column(side, path, law, read(value), _array_like(value))
-    parts = [read(part) for part in value]
-    alike = len({part.shape for part in parts}) == 1
-    if len({part.ndim for part in parts}) > 1:
-        raise InputError(f"The samples of {place} have different numbers of axes.")
-    return Column(side, path, law, np.array(parts) if alike else parts, _array_like(value[0]))
-
-
-def _array(value: Any) -> Array:
-    if isinstance(value, torch.Tensor):
-        value = value.detach().cpu()
-        value = value.float() if value.dtype == torch.bfloat16 else value
-    array = np.asarray(value)
-    if array.dtype.kind == "O" and all(isinstance(item, str) for item in array.flat):
-        return array.astype(str)
-    if array.dtype.kind not in "fiubUS":
-        raise InputError(
-            f"Samples must be real numbers or words, got {array.dtype}. Drop missing values, and "
-            "give samples of different sizes as a list of arrays."
-        )
-    return array
-
-
-def _array_like(value: Any) -> Any:
-    return value if isinstance(value, torch.Tensor) else _array(value)
-
-
-def _has_length(value: Any) -> bool:
-    shape = (len(value),) if isinstance(value, list) else getattr(value, "shape", ())
-    return bool(shape and shape[0])
-
-
-def _is_list_of_examples(laws: Laws, value: Any) -> bool:
-    if not isinstance(value, list) or not value or children(value[0]) is None:
-        return False
-    return not isinstance(value[0], list | tuple) or (
-        isinstance(laws, tuple) and isinstance(value[0], tuple)
-    )
-
-
-def _transposed(examples: list[Any], place: str) -> dict[Any, Any]:
-    parts = [children(example) or {} for example in examples]
-    if is_atoms(examples[0]):
-        # A box that is not periodic is only a frame round the molecule, and no part of its pose.
-        periodic = any(atoms.pbc.any() for atoms in examples)
-        for atoms, part in zip(examples, parts, strict=True):
-            part.pop("cell", None)
-            part.update({"cell": atoms.cell.array * atoms.pbc.any()} if periodic else {})
-    for number, part in enumerate(parts):
-        if part.keys() != parts[0].keys():
-            raise InputError(
-                f"{place}: sample {number} has {list(part)}, but sample 0 has {list(parts[0])}. "
-                "Check samples of each kind apart."
-            )
-    return {key: [part[key] for part in parts] for key in parts[0]}
 
 
 def _whole(column: Column) -> Any:

@@ -53,10 +53,10 @@ def mixing_sweep(
         raise InputError(f"mixes must be numbers from 0 to 1, got {mixes!r}.")
     samples = Samples.read(contract, inputs, targets)
     is_double = any(column.values[0].dtype == np.float64 for column in samples.inputs)
-    dtype = torch.float64 if is_double else torch.float32
+    like = torch.empty(0, dtype=torch.float64 if is_double else torch.float32)
     if isinstance(model, torch.nn.Module):
-        dtype = next((parameter.dtype for parameter in model.parameters()), dtype)
-    task, rng = Task(samples, dtype), np.random.default_rng(seed)
+        like = next(model.parameters(), like)
+    task, rng = Task(samples, like), np.random.default_rng(seed)
     return sweep(UsersModel(model, task), task, np.arange(len(samples)), mixes, rng)
 
 

@@ -13,9 +13,10 @@ from torch.nn import functional
 
 from equipact.contracts import Contract
 from equipact.contracts.containers import replace_leaves
+from equipact.datacheck.columns import Column
 from equipact.datacheck.fields import classes_of
 from equipact.datacheck.relabelling import Labelling
-from equipact.datacheck.samples import Column, Samples
+from equipact.datacheck.samples import Samples
 from equipact.errors import InputError, users_code
 from equipact.groups import Group, product
 from equipact.groups.element import Array
@@ -46,8 +47,9 @@ class Target:
 class Task:
     """Every model here maps a tuple of input batches to a tuple of predictions."""
 
-    def __init__(self, samples: Samples, dtype: torch.dtype = torch.float32) -> None:
-        self.samples, self.dtype = samples, dtype
+    def __init__(self, samples: Samples, like: Tensor) -> None:
+        """Batches take the precision and the device of `like`."""
+        self.samples, self.dtype, self.device = samples, like.dtype, like.device
         self.targets = []
         for column in samples.targets:
             classes = classes_of(column)
@@ -127,13 +129,18 @@ class Task:
     def _tensor(self, values: Array) -> Tensor:
         if values.dtype.kind in "US":
             raise InputError("A model needs numbers as inputs. Replace words by their numbers.")
-        tensor = torch.tensor(values)
-        return tensor.to(self.dtype) if tensor.is_floating_point() else tensor
+        tensor = torch.tensor(values, dtype=self.dtype if values.dtype.kind == "f" else None)
+        return tensor.to(self.device)
 
     def _label(self, values: Array, target: Target) -> Tensor:
         if target.classes is None:
             return self._tensor(values).to(self.dtype)
-        return torch.from_numpy(np.searchsorted(target.classes, values))
+        if len(unknown := np.setdiff1d(values, target.classes)):
+            raise InputError(
+                f"{target.column.name} holds the class {unknown[0]}, which {target.column.law} "
+                "does not list. List every class in flip, and drop unlabelled samples."
+            )
+        return self._tensor(np.searchsorted(target.classes, values))
 
 
 class UsersModel(nn.Module):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from equipact.datacheck.samples import Samples
-from equipact.groups import Element, Group, Orthogonal, Polygon, generated
+from equipact.groups import Group, Orthogonal, Polygon, generated, product
 from equipact.groups.element import Array
 from equipact.groups.rotations import plane_of
 from equipact.laws import Image
@@ -27,12 +27,10 @@ class Turns:
     def of(cls, samples: Samples) -> "Turns | None":
         """Return the elements that move these samples exactly, if they can be drawn uniformly."""
         linear = samples.group.linear
-        if linear is None or not (linear.is_finite or isinstance(linear, Orthogonal)):
-            return None
         images = [c for c in (*samples.inputs, *samples.targets) if isinstance(c.law.bare, Image)]
-        if not images and isinstance(linear, Orthogonal):
-            return cls(continuous=linear)
-        elements = _finite_part(linear)
+        if linear is None or not (images or linear.is_finite):
+            return cls(continuous=linear) if isinstance(linear, Orthogonal) else None
+        elements = product(map(_finite_part, linear.factors)).elements()
         sides = {value.shape[-(linear.dim or 2) :][::-1] for c in images for value in c.values}
         kept = [
             matrix_of(g)
@@ -87,13 +85,13 @@ class Turns:
         return np.asarray(plane @ matrices @ plane.T + np.eye(len(plane)) - plane @ plane.T)
 
 
-def _finite_part(linear: Group) -> tuple[Element, ...]:
-    """All elements of a finite group, and those of a continuous one that swap and flip axes."""
+def _finite_part(linear: Group) -> Group:
+    """A finite group itself, and of a continuous one the elements that swap and flip axes."""
     if not isinstance(linear, Orthogonal):
-        return linear.elements()
+        return linear if linear.is_finite else generated(np.eye(linear.dim or 2))
     if linear.n == 2:
-        return Polygon(4, linear.mirrors, linear.axis).elements()
+        return Polygon(4, linear.mirrors, linear.axis)
     identity = np.eye(linear.n)
     quarter = identity[[1, 0, *range(2, linear.n)]] * np.r_[-1, np.ones(linear.n - 1)]
     cycle = np.roll(identity, 1, 0)
-    return generated(quarter, cycle, *[-identity] * linear.mirrors).elements()
+    return generated(quarter, cycle, *[-identity] * linear.mirrors)
