@@ -6,6 +6,7 @@ import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
+from torch_geometric.data import Batch, Data
 
 import equipact as eq
 from equipact.groups import parse_group
@@ -149,3 +150,21 @@ def test_inputs_without_a_frame_are_refused():
         averaged(1)(torch.full((1, 3), torch.nan).double())
     with pytest.raises(eq.ContractError, match="Use GroupAverage"):
         eq.FrameAverage(nn.Identity(), eq.Contract("D(4)", "image", "image"))
+
+
+def test_a_class_that_a_mirror_swaps_is_read_on_a_line_too():
+    contract = eq.Contract("E(3)", ("point[atom]", "labels(flip=[1, 0])"), "pseudoscalar")
+    model = eq.FrameAverage(lambda x, hand: hand[0] - hand[1], contract)
+    assert_close(model(CLOUDS["cyanide"], torch.tensor([3.0, 1.0])), torch.tensor(2.0))
+
+
+def test_a_model_of_one_pyg_batch():
+    layer, matrix = nn.Linear(3, 3).double(), orthogonal(6)
+    contract = eq.presets.point_cloud("vector[node]", features=["z"])
+    model = eq.FrameAverage(lambda data: layer(data.pos).tanh() * data.z[:, None], contract)
+
+    def batch(turn):
+        clouds = (CLOUDS["generic"], CLOUDS["water"])
+        return Batch.from_data_list([Data(pos=x @ turn, z=torch.arange(len(x))) for x in clouds])
+
+    assert_close(model(batch(matrix)), model(batch(torch.eye(3).double())) @ matrix)

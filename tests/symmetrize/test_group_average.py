@@ -99,3 +99,43 @@ def test_what_has_no_average_is_refused():
         eq.GroupAverage(nn.Identity(), eq.Contract("Shift(1)", "image", "image"))(
             torch.rand(1, 128, 128)
         )
+
+
+@pytest.mark.parametrize("axes", ["node", "_, node"])
+def test_items_with_equal_inputs_get_equal_outputs(axes):
+    network = nn.Sequential(nn.Linear(7, 7), nn.Tanh())
+    model = eq.GroupAverage(network, eq.Contract("S(node)", f"scalar[{axes}]", f"scalar[{axes}]"))
+    x = torch.tensor([[1.0, 2, 1, 3, 0, 1, 3], [3, 3, 4, 5, 6, 7, 8]])
+    x, order = x if "_" in axes else x[0], [2, 6, 0, 5, 4, 3, 1]
+    assert_close(model(x[..., order]), model(x)[..., order])
+    assert model(x).flatten()[:7].unique().numel() == 4
+
+
+def test_edges_are_sorted_by_their_ends_and_nodes_that_only_edges_tell_apart_are_refused():
+    layer = nn.Linear(6 + 3 * 6, 12)
+
+    def network(x, edge_index, edge_attr):
+        return layer(torch.cat([x, edge_index.flatten(), edge_attr])).split(6)
+
+    model = eq.GroupAverage(network, eq.presets.graph(("scalar[node]", "scalar[edge]")))
+    x, edges = torch.randn(6), torch.tensor([[0, 1, 1, 2, 4, 5], [1, 0, 2, 1, 3, 0]])
+    nodes, order = torch.tensor([3, 0, 5, 1, 2, 4]), [1, 0, 5, 2, 4, 3]
+    of_nodes, of_edges = model(x, edges, torch.ones(6))
+    moved = model(x[nodes], nodes.argsort()[edges][:, order], torch.ones(6))
+    assert_close(moved, (of_nodes[nodes], of_edges[order]))
+    with pytest.raises(eq.InputError, match="sorting cannot tell them apart"):
+        model(torch.ones(6), edges, torch.ones(6))
+
+
+def test_a_fixed_output_is_averaged_and_a_lone_particle_is_scaled_by_its_velocity():
+    contract = eq.Contract("C(2) * T(2) * Scale", ("point", "vector"), "fixed")
+    model = eq.GroupAverage(lambda x, v: v[0].exp(), contract)
+    x, v = torch.randn(2, 2)
+    assert_close(model(-3 * x + 1, -3 * v), model(x, v))
+
+
+def test_translations_that_cannot_be_followed_are_refused():
+    with pytest.raises(eq.ContractError, match="cannot be factored out"):
+        eq.GroupAverage(torch.sum, eq.Contract("T(2)", eq.custom(lambda g, x: x), "scalar"))
+    with pytest.raises(eq.ContractError, match="no input is one"):
+        eq.GroupAverage(torch.sin, eq.Contract("T(2)", "vector", "point"))(torch.ones(2))

@@ -48,6 +48,16 @@ def test_each_pixel_of_a_flow_is_capped_and_a_sampled_average_promises_nothing()
     assert eq.Relaxed(network, eq.Contract("C(8)", "image", "scalar"), cap=1).bound == math.inf
 
 
+def test_a_residual_beside_a_sampled_average_promises_nothing():
+    sampled = eq.GroupAverage(Plain(6), CONTRACT, samples=2)
+    assert eq.Relaxed(sampled, CONTRACT, cap=1, residual=Plain(6)).bound == math.inf
+
+
+def test_a_lone_number_keeps_its_precision():
+    model = eq.Relaxed(lambda v: v[0], eq.Contract("C(4)", "vector", "scalar"), weight=0.5)
+    assert_close(model(torch.ones(2)), torch.tensor(0.5))
+
+
 def test_a_schedule_and_a_learnt_weight_survive_saving(tmp_path):
     def build():
         return eq.Relaxed(Plain(6), CONTRACT, weight=lambda step: 0.5**step, cap=1.0)

@@ -15,10 +15,11 @@ from equipact.groups.rotations import plane_of
 from equipact.laws import Law, Rep, Wigner
 from equipact.laws.cartesian import CartesianTensor, Cell, Point, Scalar, Vector, Voigt
 from equipact.laws.finite import Labels, PlanarIrrep
-from equipact.symmetrize.canonical import Ordering, Placement
+from equipact.symmetrize.canonical import Placement
 from equipact.symmetrize.frames import Frames, frames_of
 from equipact.symmetrize.layout import Layout, is_joinable
-from equipact.symmetrize.motions import Motions, is_moved
+from equipact.symmetrize.motions import Motions, is_moved, primitives
+from equipact.symmetrize.ordering import sort, unsort
 from equipact.symmetrize.wrapper import Call, Result, Wrapper, added
 
 _MOST_JOINED = 32  # Frames for each sample, on average, that may share one call.
@@ -35,7 +36,7 @@ class FrameAverage(Wrapper):
 
     Each sample of a batch gets its own frames. Samples are told apart by a `batch` input, or lie on
     axis 0 where the laws start with `_` or points are (samples, points, dim); `batched` overrules
-    that guess.
+    that guess. The model must not mix the samples, as batch norm does in training.
 
     >>> mlp = torch.nn.Sequential(torch.nn.Flatten(0), torch.nn.Linear(12, 1), torch.nn.Tanh())
     >>> energy = FrameAverage(mlp, Contract("E(3)", "point[atom]", "scalar"))
@@ -62,7 +63,9 @@ class FrameAverage(Wrapper):
                 raise ContractError(f"{place}: {law} has no frames. Use GroupAverage.")
         self.linear, self.batched = linear, batched
         outputs = (law for place, law in moved.items() if place.startswith("outputs"))
-        self.degree = max((_degree(field) for law in outputs for field in _fields(law)), default=0)
+        self.degree = max(
+            (_degree(field) for law in outputs for field in primitives(law)), default=0
+        )
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         call = Call.of(self, args, kwargs)
@@ -83,10 +86,9 @@ class FrameAverage(Wrapper):
         axes = [axis for axis in self.contract.group.permuted_axes if axis in named]
         total: list[Leaf] = []
         for weights, inward, outward in self._motions(frames):
-            posed = [layout.move(inward, leaf) for leaf in leaves]
-            ordering = Ordering.of(posed, layout, axes)
-            result = call.with_leaves(ordering.apply(posed))
-            back = [layout.move(outward, leaf) for leaf in ordering.inverse().apply(result.leaves)]
+            posed, orderings = sort([layout.move(inward, leaf) for leaf in leaves], layout, axes)
+            result = call.with_leaves(posed)
+            back = [layout.move(outward, leaf) for leaf in unsort(result.leaves, orderings)]
             total = added(
                 total, [replace(leaf, value=layout.weigh(weights, leaf)) for leaf in back]
             )
@@ -123,7 +125,8 @@ class FrameAverage(Wrapper):
         if not frames.spanned.all():
             for leaf in leaves:
                 if is_moved(leaf.law, layout.group) and not all(
-                    isinstance(field, (*_DIRECTIONS, Scalar, Labels)) for field in _fields(leaf.law)
+                    isinstance(field, (*_DIRECTIONS, Scalar, Labels))
+                    for field in primitives(leaf.law)
                 ):
                     raise InputError(
                         f"The points and vectors lie on a line, which leaves {leaf.name} free to "
@@ -159,10 +162,6 @@ def _directions(leaves: Sequence[Leaf], layout: Layout) -> tuple[Tensor, Tensor]
     if not joined.isfinite().all():
         raise InputError("The points or vectors hold NaN or infinity, so they have no frame.")
     return joined, torch.cat(owners)
-
-
-def _fields(law: Law) -> list[Law]:
-    return [field for _, field in law.bare.fields] if isinstance(law.bare, Rep) else [law.bare]
 
 
 def _degree(field: Law) -> int:

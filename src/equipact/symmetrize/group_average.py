@@ -13,10 +13,13 @@ from equipact.contracts import Contract
 from equipact.contracts.leaves import Leaf
 from equipact.errors import ContractError, InputError
 from equipact.groups import Element, Group, Orthogonal, Polygon, Shift
+from equipact.groups.rotations import MAX_ORDER
 from equipact.laws import Image
 from equipact.laws.base import Unchanged
-from equipact.symmetrize.canonical import Ordering, Placement
+from equipact.laws.structure import Custom
+from equipact.symmetrize.canonical import Placement
 from equipact.symmetrize.layout import Layout, is_joinable
+from equipact.symmetrize.ordering import sort, unsort
 from equipact.symmetrize.wrapper import Call, Result, Wrapper, added
 
 MOST_ELEMENTS = 10_000
@@ -31,8 +34,9 @@ class GroupAverage(Wrapper):
     Translations and scaling are factored out. Permutations of up to five items are averaged, and
     longer axes are sorted.
 
-    With `batched`, all poses go through the model in one call, joined along axis 0. By default that
-    is done for NCHW images and for laws whose first axis is `_`.
+    `batched` says that axis 0 holds samples which the model does not mix. Each is then centred and
+    sorted apart, and all poses go through the model in one call. By default that is assumed of NCHW
+    images and of laws whose first axis is `_`.
 
     >>> stretch = lambda v: v * torch.tensor([2.0, 1.0])
     >>> GroupAverage(stretch, Contract("C(4)", "vector", "vector"))(torch.tensor([1.0, 0.0]))
@@ -57,6 +61,14 @@ class GroupAverage(Wrapper):
             replace(g, group=contract.group) for g in _linear_elements(linear, samples, seed)
         )
         has_images = any(isinstance(law.bare, Image) for law in contract.laws().values())
+        group = contract.group
+        if group.translates or group.has("scale") or (group.has("shift") and not has_images):
+            for place, law in contract.laws().items():
+                if isinstance(law.bare, Custom):
+                    raise ContractError(
+                        f"{place}: {law} does not say where a value lies or how large it is, so "
+                        f"{group} cannot be factored out. Keep only its rotations and mirrors."
+                    )
         interpolates = has_images and not all(g.on_grid for g in self.elements)
         self.exact = (linear is None or linear.is_finite) and not interpolates
 
@@ -94,7 +106,7 @@ def _linear_elements(linear: Group | None, samples: int, seed: int) -> Sequence[
         return linear.elements()
     if isinstance(linear, Orthogonal) and linear.n == 2:
         # Evenly spaced angles cancel every frequency below their number, and random ones none.
-        turns = max(1, samples // (1 + linear.mirrors))
+        turns = min(max(1, samples // (1 + linear.mirrors)), MAX_ORDER)
         return Polygon(turns, linear.mirrors, linear.axis).elements()
     rng = np.random.default_rng(seed)
     return [linear.sample(rng) for _ in range(samples)]
@@ -141,9 +153,9 @@ def _call_apart(
     call: Call, poses: Iterator[tuple[Element, list[Leaf]]], layout: Layout, axes: Sequence[str]
 ) -> Iterator[tuple[Element, Result]]:
     for g, leaves in poses:
-        ordering = Ordering.of(leaves, layout, axes)
-        result = call.with_leaves(ordering.apply(leaves))
-        yield g, replace(result, leaves=ordering.inverse().apply(result.leaves))
+        ordered, orderings = sort(leaves, layout, axes)
+        result = call.with_leaves(ordered)
+        yield g, replace(result, leaves=unsort(result.leaves, orderings))
 
 
 def _call_joined(

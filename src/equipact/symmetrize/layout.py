@@ -12,8 +12,9 @@ from equipact.groups import Group
 from equipact.laws import Image, Law
 from equipact.laws.base import COMPONENTS
 from equipact.laws.cartesian import Cell, Point, Vector
+from equipact.laws.rep import fields_of
 from equipact.laws.structure import Batch, Index
-from equipact.symmetrize.motions import Motions, fields_of, is_moved, with_sample_axis
+from equipact.symmetrize.motions import Motions, is_moved, with_sample_axis
 
 
 class Layout:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from equipact.groups import Element, Group
-from equipact.laws import Axes, Law, Sum, Wigner
+from equipact.laws import Axes, Law, Rep, Sum, Wigner
 from equipact.laws.base import COMPONENTS, Unchanged
 from equipact.laws.cartesian import (
     VOIGT_COLUMNS,
@@ -22,6 +22,7 @@ from equipact.laws.cartesian import (
     Vector,
     Voigt,
 )
+from equipact.laws.finite import Labels
 from equipact.laws.harmonics import spherical_harmonics
 from equipact.laws.structure import Batch, Index
 
@@ -96,6 +97,9 @@ class Motions:
             case Wigner():
                 rotated = _multiply(_wigner(law.order, _times(handedness, matrix)), value)
                 return rotated if law.parity > 0 else _times(handedness, rotated)
+            case Labels():
+                matrix = torch.eye(matrix.shape[-1]).repeat(len(matrix), 1, 1)
+                matrix[:, 0, 0] = handedness
         return self._turn_by_elements(law, value, matrix)
 
     def _turn_by_elements(self, law: Law, value: Tensor, matrix: Tensor) -> Tensor:
@@ -118,16 +122,14 @@ def is_moved(law: Law, group: Group) -> bool:
     return not isinstance(bare, Unchanged | Index | Batch)
 
 
+def primitives(law: Law) -> list[Law]:
+    """Return the laws that are packed into this one, or the law itself, without axis names."""
+    return [field for _, field in law.bare.fields] if isinstance(law.bare, Rep) else [law.bare]
+
+
 def with_sample_axis(law: Law) -> Law:
     """Return the law of a stack of such values."""
     return replace(law, names=("_", *law.names)) if isinstance(law, Axes) else law["_"]
-
-
-def fields_of(law: Law, value: Tensor, group: Group) -> list[tuple[Law, Tensor]]:
-    """Split a value into its primitive laws, each with its components on the last axes."""
-    components = [axis for axis, name in enumerate(law.axes) if name == COMPONENTS]
-    value = value.movedim(components, list(range(-len(components), 0)))
-    return list(law.bare.split(group, value)) if isinstance(law.bare, Sum) else [(law.bare, value)]
 
 
 def _beside(part: Tensor, value: Tensor) -> Tensor:

@@ -61,8 +61,11 @@ def project_filter(
 
 
 def _linear_part(group: str | Group) -> Group:
-    if (linear := parse_group(group).linear) is None:
-        raise ContractError(f"{group} has no rotations or mirrors to project onto.")
+    whole = parse_group(group)
+    if (linear := whole.linear) is None or whole.has("scale"):
+        raise ContractError(
+            f"Cannot project onto {group}. Give rotations or mirrors, and no Scale."
+        )
     return linear
 
 

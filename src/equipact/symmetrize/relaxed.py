@@ -12,19 +12,19 @@ from equipact.contracts import Contract
 from equipact.contracts.leaves import Leaf, flatten
 from equipact.errors import ContractError
 from equipact.groups import Group, Orthogonal
-from equipact.laws import Image, Law, Rep
+from equipact.laws import Image, Law
 from equipact.laws.base import COMPONENTS, Unchanged
 from equipact.laws.cartesian import Cell, Point, Scalar, Vector
 from equipact.symmetrize.frame_average import FrameAverage
 from equipact.symmetrize.group_average import GroupAverage
+from equipact.symmetrize.motions import primitives
 from equipact.symmetrize.relaxation import Relaxation, Weight, keeps_lengths
 from equipact.symmetrize.wrapper import Call, Wrapper, added
 
 
 def average(model: Callable[..., Any], contract: Contract) -> FrameAverage | GroupAverage:
     """Average over frames where the inputs have some, and otherwise over the group."""
-    laws = [law.bare for law in flatten(contract.inputs).values()]
-    fields = [field for law in laws if isinstance(law, Rep) for _, field in law.fields]
+    fields = [field for law in flatten(contract.inputs).values() for field in primitives(law)]
     has_frames = any(isinstance(field, Point | Vector | Cell) for field in fields)
     if has_frames and isinstance(contract.group.linear, Orthogonal):
         return FrameAverage(model, contract)
@@ -61,10 +61,8 @@ class Relaxed(Wrapper):
         super().__init__(model, contract)
         self.relaxation = Relaxation(weight, cap)
         self.residual = residual
-        self._exact = True
         if residual is None:
-            self.model = strict = average(model, contract)
-            self._exact = strict.exact
+            self.model = average(model, contract)
         for law in flatten(contract.outputs).values() if cap is not None else ():
             bare = law.bare.channels if isinstance(law.bare, Image) else law.bare
             if not (isinstance(bare, Unchanged) or keeps_lengths(bare, contract.group)):
@@ -82,7 +80,7 @@ class Relaxed(Wrapper):
     def bound(self) -> float:
         """The largest absolute defect, rounding aside. Infinite where nothing is guaranteed."""
         weight = self.weight.item()
-        if not self._exact:
+        if not getattr(self.model, "exact", True):
             return math.inf
         return 2 * weight * (self.relaxation.cap or math.inf) if weight else 0.0
 
@@ -100,15 +98,14 @@ class Relaxed(Wrapper):
             assert isinstance(self.model, Wrapper)
             whole = replace(call, model=self.model.model).with_leaves(leaves).leaves
             free = added(whole, [replace(leaf, value=-leaf.value) for leaf in strict.leaves])
-        weight = self.weight
-        scaled = [replace(leaf, value=weight * self._clipped(leaf)) for leaf in free]
+        scaled = [replace(leaf, value=self._scaled(leaf)) for leaf in free]
         return strict.with_leaves(added(strict.leaves, scaled))
 
-    def _clipped(self, leaf: Leaf) -> Tensor:
+    def _scaled(self, leaf: Leaf) -> Tensor:
         value = torch.as_tensor(leaf.value)
         axes = component_axes(leaf.law, self.contract.group)
         size = torch.linalg.vector_norm(value, dim=axes, keepdim=True) if axes else value.abs()
-        return value * self.relaxation.limit(size)
+        return self.weight.to(value.dtype) * self.relaxation.limit(size) * value
 
 
 def component_axes(law: Law, group: Group) -> list[int]:
@@ -117,4 +114,6 @@ def component_axes(law: Law, group: Group) -> list[int]:
         return named
     if isinstance(law.bare, Image):
         return [] if isinstance(law.bare.channels, Scalar) else [-1 - (group.dim or 2)]
-    return [] if isinstance(law.bare, Scalar) else list(range(-max(1, law.bare.rank), 0))
+    return (
+        [] if isinstance(law.bare, Scalar | Unchanged) else list(range(-max(1, law.bare.rank), 0))
+    )

@@ -7,11 +7,10 @@ from typing import Any
 from torch import nn
 
 from equipact.contracts import Contract
-from equipact.contracts.containers import replace_leaves
-from equipact.contracts.leaves import Leaf, number_kind
+from equipact.contracts.containers import is_graph, replace_leaves
+from equipact.contracts.leaves import Laws, Leaf, number_kind
 from equipact.errors import ContractError
-from equipact.laws import Law
-from equipact.laws.base import Unchanged
+from equipact.laws import Law, fixed, ignore
 
 
 class Wrapper(nn.Module):
@@ -31,17 +30,23 @@ class Wrapper(nn.Module):
 
 @dataclass(frozen=True)
 class Call:
-    """One call of a model, which can be repeated with other values in its arguments."""
+    """One call of a model, which can be repeated with other values in its arguments.
+
+    `lone` says that `inputs` is the one argument. Otherwise the first `positional` go by place.
+    """
 
     model: Callable[..., Any]
     contract: Contract
     inputs: Any
     positional: int
+    lone: bool
 
     @classmethod
     def of(cls, wrapper: Wrapper, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> "Call":
-        inputs = wrapper.contract.bind(innermost(wrapper.model), args, kwargs)
-        return cls(wrapper.model, wrapper.contract, inputs, len(args))
+        contract = wrapper.contract
+        lone = len(args) == 1 and not kwargs and _covers(contract.inputs, args[0])
+        inputs = args[0] if lone else contract.bind(innermost(wrapper.model), args, kwargs)
+        return cls(wrapper.model, contract, inputs, len(args), lone)
 
     def leaves(self) -> list[Leaf]:
         return self.contract.leaves("inputs", self.inputs)
@@ -49,12 +54,12 @@ class Call:
     def with_leaves(self, leaves: Iterable[Leaf]) -> "Result":
         # Copies, since a model may edit its arguments and the next call needs them as they were.
         inputs = replace_leaves(self.inputs, {leaf.path: _copy(leaf.value) for leaf in leaves})
-        if isinstance(self.contract.inputs, dict):
+        if self.lone:
+            output = self.model(inputs)
+        elif isinstance(self.contract.inputs, dict):
             named = list(inputs.items())
             args = (value for _, value in named[: self.positional])
             output = self.model(*args, **dict(named[self.positional :]))
-        elif isinstance(self.contract.inputs, Law) and self.positional == 1:
-            output = self.model(inputs)
         else:
             output = self.model(*inputs)
         return Result.of(self.contract, output)
@@ -69,8 +74,11 @@ class Result:
 
     @classmethod
     def of(cls, contract: Contract, output: Any) -> "Result":
-        leaves = contract.leaves("outputs", output)
-        leaves = [leaf for leaf in leaves if not isinstance(leaf.law, Unchanged)]
+        leaves = [
+            leaf
+            for leaf in contract.leaves("outputs", output)
+            if leaf.law != ignore and (leaf.law != fixed or number_kind(leaf.value) == "float")
+        ]
         for leaf in leaves:
             if number_kind(leaf.value) != "float":
                 raise ContractError(
@@ -99,6 +107,13 @@ def added(total: Sequence[Leaf], term: Sequence[Leaf]) -> list[Leaf]:
                 f"after moving back by {left.law}. Only outputs of one shape can be averaged."
             )
     return [replace(a, value=a.value + b.value) for a, b in zip(total, term, strict=True)]
+
+
+def _covers(laws: Laws, argument: Any) -> bool:
+    """Whether the laws are those of this one argument, as they can be of a PyG `Data`'s fields."""
+    if isinstance(laws, dict):
+        return is_graph(argument) and any(key in argument for key in laws)
+    return isinstance(laws, Law)
 
 
 def _copy(value: Any) -> Any:
