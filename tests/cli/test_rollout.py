@@ -2,11 +2,13 @@ import json
 
 import numpy as np
 import pytest
+from ase import units
 from ase.calculators.emt import EMT
 from ase.cluster import Icosahedron
 from ase.io import write
 
 from equipact.cli import run
+from equipact.interop import EquipactCalculator
 from equipact.train import train
 
 
@@ -55,3 +57,29 @@ def test_a_trained_run_is_compared_with_its_simulator(command):
     np.savez("systems.npz", x=x, v=x, charge=np.ones((3, 4)), split=[0, 2, 2])
     assert command("run", "--input", "systems.npz", "--steps", "1")["systems"] == 2
     assert "is not a run folder" in command("nowhere")
+
+
+def test_a_run_reads_the_start_in_its_own_units_and_keys(command):
+    frames = [Icosahedron("Cu", 2) for _ in range(4)]
+    in_bohr = [frame.copy() for frame in frames]
+    for seed, (frame, twin) in enumerate(zip(frames, in_bohr, strict=True)):
+        frame.rattle(0.05, seed)
+        twin.positions = frame.positions / units.Bohr
+        twin.arrays["pull"] = EMT().get_forces(frame) * units.Bohr / units.Hartree
+        twin.info["energy"] = EMT().get_potential_energy(frame) / units.Hartree
+    write("bohr.xyz", in_bohr)
+    stated = {"length_unit": "bohr", "energy_unit": "hartree", "force_key": "pull"}
+    small = {"model": "schnet", "features": 8, "layers": 1, "steps": 1}
+    train("forces", "run", data="bohr.xyz", audit=False, progress=False, **stated, **small)
+    report = command("run", "--input", "bohr.xyz", "--steps", "1")
+    errors = [EquipactCalculator("run").get_forces(a) - EMT().get_forces(a) for a in frames]
+    assert report["one_step"]["force MAE (eV/Å)"] == pytest.approx(np.abs(errors).mean(), rel=1e-4)
+    assert "length unit bohr" in report["notes"][-1]
+
+
+def test_md17s_forces_are_read_as_kcal_per_mole(command):
+    cluster = Icosahedron("Cu", 2)
+    forces = EMT().get_forces(cluster) / (units.kcal / units.mol)
+    np.savez("md17.npz", z=cluster.numbers, R=[cluster.positions], E=[[0.0]], F=[forces])
+    report = command("ase.calculators.emt:EMT", "--input", "md17.npz", "--steps", "1")
+    assert report["one_step"]["force MAE (eV/Å)"] < 1e-6

@@ -7,6 +7,7 @@ from ase import units
 from ase.build import bulk, molecule
 from ase.calculators.emt import EMT
 from ase.cluster import Icosahedron
+from ase.constraints import FixAtoms
 from ase.md.verlet import VelocityVerlet
 
 import equipact as eq
@@ -21,7 +22,9 @@ def oscillator_energy(x, v):
 
 
 def test_eulers_rule_gains_the_energy_that_theory_gives():
-    report = rollout(ForceStep(lambda x: -x, 0.1, "euler"), X, V, energy=oscillator_energy)
+    report = rollout(
+        ForceStep(lambda x: -x, 0.1, integrator="euler"), X, V, energy=oscillator_energy
+    )
     gain = np.median(oscillator_energy(X, V)) * (1.01**100 - 1)
     assert report.drift["energy"].final == pytest.approx(gain)
     assert report.times[-1] == pytest.approx(10)
@@ -50,6 +53,13 @@ def test_the_time_of_a_blow_up_is_found_for_each_system():
     report = rollout(lambda x, v: (x + v, growth * v), X, np.ones_like(V), steps=9, dt=0.5)
     assert (report.blow_up.time, report.blow_up.median_time) == (2.5, None)
     assert report.blow_up.share == pytest.approx(1 / 3)
+
+
+def test_a_start_from_rest_with_short_steps_is_no_blow_up():
+    x, v = torch.eye(3, dtype=torch.long), torch.zeros(3, 3, dtype=torch.long)
+    report = rollout(ForceStep(lambda x: -x, 0.002), x, v, steps=150)
+    assert report.blow_up.time is None
+    assert report.drift["momentum"].final == pytest.approx(3**0.5 * np.sin(0.3), rel=1e-4)
 
 
 def test_a_run_that_fails_at_once_still_reports(tmp_path):
@@ -84,6 +94,16 @@ def test_a_molecule_that_breaks_up_and_a_crystal_that_does_not():
     assert "angular momentum" not in report.drift
 
 
+def test_stored_forces_count_on_fixed_atoms_and_not_once_the_atoms_have_moved():
+    frames = [Icosahedron("Cu", 2) for _ in range(2)]
+    for frame in frames:
+        frame.calc = EMT()
+        frame.get_forces()
+    frames[0].set_constraint(FixAtoms([1, 2]))
+    frames[1].rattle(0.1)
+    assert rollout_atoms(EMT(), frames, steps=1).one_step["force MAE (eV/Å)"] < 1e-12
+
+
 def test_an_exactly_equivariant_model_need_not_conserve_energy():
     direct, gradient = compare(steps=300).values()
     assert max(*direct.equivariance.values(), *gradient.equivariance.values()) < 1e-12
@@ -94,7 +114,7 @@ def test_bad_input_is_named():
     with pytest.raises(eq.InputError, match="wrap it in ForceStep"):
         rollout(lambda x, v: x, X, V)
     with pytest.raises(eq.InputError, match="Did you mean 'velocity-verlet'"):
-        rollout(ForceStep(lambda x: -x, 0.1, "velocity_verlet"), X, V)
+        ForceStep(lambda x: -x, 0.1, integrator="velocity_verlet")
     with pytest.raises(eq.InputError, match="NaN"):
         rollout(lambda x, v: (x, v), X * np.nan, V)
     with pytest.raises(eq.ModelError, match="ZeroDivisionError"):

@@ -11,8 +11,10 @@ from equipact.errors import InputError
 from equipact.render import report_format
 
 if TYPE_CHECKING:
+    from equipact.data import Structure
     from equipact.dynamics import RolloutReport
     from equipact.train import Run
+    from equipact.train.recipes.forces_config import ForcesConfig
 
 _SYSTEMS = 100
 _LABELLED_FRAMES = 100
@@ -41,7 +43,8 @@ def rollout(
         calculator or a function step(x, v) -> (x, v).
     input
         Where to start: a structure file, or an .npz with x and v. Forces in a structure file give
-        the one-step error. An nbody run draws fresh systems by default.
+        the one-step error. A forces run reads it in the units that it was trained in, and an nbody
+        run draws fresh systems by default.
     steps
         By default 2000 for atoms, 10 for an nbody run and 100 for a step function.
     timestep
@@ -72,7 +75,9 @@ def rollout(
         options = {name: value for name, value in given.items() if value is not None}
         loaded = _trained(run, device or "cpu") if run else load_model(model, device=device)
         if hasattr(loaded, "get_forces"):
-            report = _atoms(loaded, input, _or(steps, 2000), reference=truth, seed=seed, **options)
+            report = _atoms(
+                run, loaded, input, _or(steps, 2000), reference=truth, seed=seed, **options
+            )
         elif temperature is not None or integrator is not None:
             raise InputError(
                 "--temperature and --integrator are for potentials. This model takes its own steps."
@@ -108,7 +113,10 @@ def _trained(run: "Run", device: str) -> Any:
     return run.load_model(device)
 
 
-def _atoms(calculator: Any, file: Path | None, steps: int, **options: Any) -> "RolloutReport":
+def _atoms(
+    run: "Run | None", calculator: Any, file: Path | None, steps: int, **options: Any
+) -> "RolloutReport":
+    from dataclasses import replace
     from itertools import islice
 
     from rich.console import Console
@@ -116,21 +124,40 @@ def _atoms(calculator: Any, file: Path | None, steps: int, **options: Any) -> "R
 
     from equipact.data import read_structures
     from equipact.dynamics import rollout_atoms
+    from equipact.train.recipes.forces_config import ForcesConfig
 
     if file is None:
         raise InputError("A potential needs a structure to start from. Give --input FILE.")
-    frames = []
-    for structure in islice(read_structures(file), _LABELLED_FRAMES):
-        frames.append(structure.to_atoms())
-        for key in ("forces", "momenta", "masses"):
-            if key in structure.arrays:
-                frames[-1].arrays[key] = structure.label(key)
+    config = run.config if run else ForcesConfig(data=file)
+    assert isinstance(config, ForcesConfig)
+    frames = [_in_ase_units(s, config) for s in islice(read_structures(file), _LABELLED_FRAMES)]
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Rolling out", total=steps)
-        return rollout_atoms(
+        report = rollout_atoms(
             calculator, frames, steps=steps, progress=lambda _: bar.advance(task), **options
         )
+    stated = config.model_dump(
+        include={"length_unit", "energy_unit", "force_unit"}, exclude_defaults=True
+    )
+    if not stated:
+        return report
+    units = ", ".join(f"{key.replace('_', ' ')} {unit}" for key, unit in stated.items())
+    return replace(report, notes=(*report.notes, f"{file} was read like the run's data: {units}."))
+
+
+def _in_ase_units(structure: "Structure", config: "ForcesConfig") -> Any:
+    """Read a frame as training did, into Å and eV."""
+    from equipact.train.recipes.forces_labels import Units, find_key, read_labels
+
+    atoms, length = structure.to_atoms(), Units.of(structure, config).length
+    atoms.positions, atoms.cell = length * structure.pos, length * structure.cell
+    if find_key(structure, config, "force"):
+        only = config.model_copy(update={"energy_weight": 0, "force_weight": 1, "stress_weight": 0})
+        atoms.arrays["forces"] = read_labels(structure, only)["forces"]
+    for key in {"momenta", "masses"} & structure.arrays.keys():
+        atoms.arrays[key] = structure.label(key)
+    return atoms
 
 
 def _function(step: Any, file: Path | None, steps: int, **options: Any) -> "RolloutReport":

@@ -89,7 +89,7 @@ def rollout_atoms(
     hottest = max(_OVERHEATED, 10 * temperature, 10 * start.get_temperature())
     failures: dict[str, trajectory.Condition] = {
         f"the temperature passed {hottest:.0f} K": (
-            lambda _, v: kinetic(v) > 1.5 * ase.units.kB * hottest
+            lambda x, v, number: kinetic(v) > 1.5 * ase.units.kB * hottest
         )
     }
     notes = []
@@ -154,7 +154,7 @@ def _broken_bond(atoms: Any) -> trajectory.Condition:
 
     i, j, length = neighbor_list("ijd", atoms, natural_cutoffs(atoms, _BOND_SLACK))
 
-    def broken(x: Array, _: Array) -> Any:
+    def broken(x: Array, v: Array, number: int) -> Any:
         change = np.linalg.norm(x[:, i] - x[:, j], axis=-1) - length
         return (np.abs(change) > _BROKEN_BOND).any(-1)
 
@@ -176,17 +176,25 @@ def _equivariance(
     return errors
 
 
+def _stored_forces(frame: Any, calculator: Any) -> Any:
+    """A calculator's results count only if they are of this very structure."""
+    results = {} if frame.calc is calculator else getattr(frame.calc, "results", {})
+    if "forces" in results and not frame.calc.check_state(frame):
+        return results["forces"]
+    return frame.arrays.get("forces")
+
+
 def _one_step(
     calculator: Any, reference: Any, frames: Sequence[Any], timestep_fs: float
 ) -> dict[str, float]:
     from ase import units
 
     force_errors, position_errors = [], []
-    for frame in frames:
-        x = frame.positions[None]
-        stored = frame.arrays.get("forces")
-        if frame.calc is not calculator:
-            stored = getattr(frame.calc, "results", {}).get("forces", stored)
+    for given in frames:
+        stored = _stored_forces(given, calculator)
+        # Stored forces are those on fixed atoms too, which a constraint would set to zero.
+        frame, x = given.copy(), given.positions[None]
+        frame.set_constraint()
         true = stored if reference is None else _Surface(reference, frame).forces(x)[0]
         if true is not None:
             error = _Surface(calculator, frame).forces(x)[0] - true

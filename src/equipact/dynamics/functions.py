@@ -1,7 +1,7 @@
 """Roll out any function that advances positions and velocities."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from equipact.errors import InputError, users_code
 UserStep = Callable[[Any, Any], Any]
 
 _RUNAWAY = 100
+_PUSHES = 10
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,17 @@ class ForceStep:
 
     forces: Callable[[Any], Any]
     dt: float
+    _: KW_ONLY
     integrator: str = "velocity-verlet"
     substeps: int = 1
     masses: ArrayLike = 1.0
+
+    def __post_init__(self) -> None:
+        integrator_named(self.integrator)
+        if not (self.dt > 0 and self.substeps >= 1):
+            raise InputError(
+                f"dt and substeps must be positive, got {self.dt} and {self.substeps}."
+            )
 
     def __call__(self, x: Any, v: Any) -> tuple[Any, Any]:
         masses = _like(np.asarray(self.masses, dtype=float)[..., None], x)
@@ -71,8 +80,8 @@ def rollout(
     >>> report.blow_up.time is None and report.drift["momentum"].worst < 1e-12
     True
     """
-    if steps < 1:
-        raise InputError(f"steps must be at least 1, got {steps}.")
+    if steps < 1 or not (dt is None or dt > 0):
+        raise InputError(f"steps and the time step must be positive, got {steps} and {dt}.")
     start = _checked_state(x, v)
     integrator = "the function's own step"
     if isinstance(step, ForceStep):
@@ -89,7 +98,8 @@ def rollout(
     if energy is not None:
         conserved = {"energy": _energy_on_arrays(energy, x), **conserved}
     first = advance(*start)
-    failures = _runaway(start, first if truth is None else truth(*start))
+    true_first = first if truth is None else truth(*start)
+    failures = _runaway(start[1], true_first[1])
     system = trajectory.System(advance, conserved, failures, truth)
     notes = {
         "Energy was not measured: pass energy=.": energy is None,
@@ -103,7 +113,7 @@ def rollout(
         integrator=integrator,
         steps=steps,
         equivariance=_equivariance(advance, start, first, seed),
-        one_step={} if truth is None else _one_step(first, truth(*start)),
+        one_step={} if truth is None else _one_step(first, true_first),
         notes=tuple(note for note, applies in notes.items() if applies),
     )
 
@@ -127,10 +137,16 @@ def _one_step(predicted: tuple[Array, Array], true: tuple[Array, Array]) -> dict
     return {"position MSE": position, "velocity MSE": velocity}
 
 
-def _runaway(*states: tuple[Array, Array]) -> dict[str, trajectory.Condition]:
-    limit = _RUNAWAY * max(np.abs(np.nan_to_num(v)).max() for _, v in states)
+def _runaway(before: Array, after: Array) -> dict[str, trajectory.Condition]:
+    def fastest(v: Array) -> Array:
+        return np.asarray(np.linalg.norm(v, axis=-1).max(-1))
+
+    after = np.where(np.isfinite(after), after, 0.0)
+    limit = _RUNAWAY * max(fastest(before).max(), fastest(after).max())
+    # From rest, short steps of a steady force pass any multiple of the first speed.
+    push = _PUSHES * fastest(after - before).max()
     reason = f"a speed passed {_RUNAWAY} times the largest at the start"
-    return {reason: lambda _, v: np.abs(v).max((1, 2)) > limit}
+    return {reason: lambda _, v, number: fastest(v) > max(limit, number * push)}
 
 
 def _on_arrays(step: UserStep, template: Any, name: str) -> trajectory.Step:
@@ -194,5 +210,6 @@ def _numpy(value: Any) -> Array:
 def _like(value: Array, template: Any) -> Any:
     """Return a copy, since step functions often update their arguments in place."""
     if isinstance(template, torch.Tensor):
-        return torch.tensor(value, dtype=template.dtype, device=template.device)
+        dtype = template.dtype if template.is_floating_point() else torch.get_default_dtype()
+        return torch.tensor(value, dtype=dtype, device=template.device)
     return value.astype(np.result_type(np.asarray(template).dtype, np.float32))

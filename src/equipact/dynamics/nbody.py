@@ -13,7 +13,7 @@ from equipact.errors import InputError
 _CHUNK = 1024
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class NBody:
     """F_i = q_i E + sum_j q_i q_j r_ij / (|r_ij|² + softening²)^(3/2), with r_ij = x_i - x_j.
 

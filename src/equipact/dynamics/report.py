@@ -139,5 +139,5 @@ def _drift(times: Array, changes: Array, unit: str) -> Drift:
         good = change[np.isfinite(change)]
         if len(good) > 1:
             rows.append((good[-1], np.abs(good).max(), np.polyfit(times[: len(good)], good, 1)[0]))
-    final, worst, rate = np.median(rows, axis=0).tolist()
+    final, worst, rate = np.median(rows or [(np.nan,) * 3], axis=0).tolist()
     return Drift(final, worst, rate, unit)

@@ -11,7 +11,7 @@ from equipact.dynamics.integrators import Array
 
 Step = Callable[[Array, Array], tuple[Array, Array]]
 Observable = Callable[[Array, Array], Array]
-Condition = Callable[[Array, Array], NDArray[np.bool_]]
+Condition = Callable[[Array, Array, int], NDArray[np.bool_]]  # Of x, v and the step's number.
 
 _MOST_RECORDS = 2000
 
@@ -69,7 +69,7 @@ def run(
     truth = x, v
     for number in range(1, steps + 1):
         next_x, next_v = system.step(x, v)
-        for reason, failed in _failures(system, next_x, next_v).items():
+        for reason, failed in _failures(system, next_x, next_v, number).items():
             if (fresh := failed & np.isinf(failed_at)).any():
                 failed_at[fresh] = number
                 reasons[reason] = None
@@ -99,8 +99,8 @@ def run(
     )
 
 
-def _failures(system: System, x: Array, v: Array) -> dict[str, NDArray[np.bool_]]:
+def _failures(system: System, x: Array, v: Array, number: int) -> dict[str, NDArray[np.bool_]]:
     finite = np.isfinite(x).all((1, 2)) & np.isfinite(v).all((1, 2))
     with np.errstate(invalid="ignore", over="ignore"):
-        stated = {reason: failed(x, v) for reason, failed in system.failures.items()}
+        stated = {reason: failed(x, v, number) for reason, failed in system.failures.items()}
     return {"the state is not finite": ~np.asarray(finite), **stated}
