@@ -14,14 +14,19 @@ MODULES = (
     *("", ".presets", ".testing", ".nn", ".models", ".symmetrize"),
     *(".datacheck", ".dynamics", ".train", ".data", ".interop", ".ssl"),
 )
-# Of the core classes these members are public. The others serve Equipact's own packages.
+# Of these classes only these methods are public. The others serve Equipact's own packages.
 MEMBERS = {
     "Contract": "act_on_inputs act_on_outputs from_dict load save to_dict to_toml",
     "Element": "describe from_dict inverse to_dict",
     "Group": "elements sample",
     "Law": "act",
+    "Augment": "forward replay sample statistics original",
+    "Learner": "forward features",
+    "ImageSet": "batch subset split labelled resized",
+    "NBody": "published sample advance forces energy",
+    "Run": "load_model new_model",
 }
-USUAL_MEMBERS = "forward export save load to_dict card replay"
+USUAL_MEMBERS = "forward export save load to_dict card step"
 
 
 def public_objects():
@@ -69,9 +74,21 @@ def _is_code(default):
     )
 
 
+def flags(command):
+    """A command's arguments in the form of `parameters`: those that need no flag, then the rest."""
+    by_kind = {True: [], False: []}
+    for argument in command.assemble_argument_collection():
+        if argument.show:
+            field = argument.field_info
+            default = "" if field.required else f"={field.default!r}"
+            by_kind[field.is_positional] += [name + default for name in argument.names]
+    return [*by_kind[True], "*", *by_kind[False]]
+
+
 def surface():
     """The parameters of every public name, and the flags of every command and recipe."""
     from equipact.cli import app
+    from equipact.cli.train import COMMON_FLAGS, flag_of
     from equipact.train.recipes import RECIPES, find_recipe
 
     found = {}
@@ -79,10 +96,11 @@ def surface():
         found[name] = parameters(value)
         found |= {f"{name}.{key}": parameters(member) for key, member in members(value).items()}
     for command in (name for name in app if not name.startswith("-")):
-        found[f"equipact {command}"] = parameters(app[command].default_command)
+        found[f"equipact {command}"] = flags(app[command])
+    found["equipact train"] = ["*", *(f"{flag}=..." for flag in COMMON_FLAGS)]
     for recipe in RECIPES:
         settings = sorted(find_recipe(recipe).config_type.model_fields)
-        found[f"equipact train {recipe}"] = ["*", *(f"{setting}=..." for setting in settings)]
+        found[f"equipact train {recipe}"] = ["*", *(f"{flag_of(key)}=..." for key in settings)]
     return found
 
 

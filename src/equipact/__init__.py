@@ -4,7 +4,30 @@ Names resolve on first use, so that `import equipact` does not import torch.
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    # Editors and type checkers cannot follow `__getattr__`.
+    from equipact import (
+        data,
+        datacheck,
+        dynamics,
+        interop,
+        models,
+        nn,
+        ssl,
+        symmetrize,
+        testing,
+        train,
+    )
+    from equipact.auditor import *
+    from equipact.contracts import *
+    from equipact.datacheck import *
+    from equipact.errors import *
+    from equipact.groups import *
+    from equipact.laws import *
+    from equipact.symmetrize import *
+    from equipact.train import load as load
 
 _SUBMODULES = (
     *("nn", "models", "symmetrize", "data", "datacheck"),

@@ -14,6 +14,13 @@ if TYPE_CHECKING:
     from equipact.train.config import Config
 
 SIGNALLED = 128
+_SWITCHES = {
+    "--resume": "Go on from the checkpoint in DIR. The recipe may be left out.",
+    "--overwrite": "Replace the run in DIR.",
+    "--quiet": "Show no progress.",
+    "--json": "Print the results as JSON.",
+}
+COMMON_FLAGS = ("--out", "--preset", *_SWITCHES)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -70,12 +77,7 @@ def _common_parser() -> _Parser:
     )
     parser.add_argument("--out", type=Path, metavar="DIR", help="The run folder to write.")
     parser.add_argument("--preset", metavar="NAME", help="Named settings, such as paper.")
-    for flag, text in {
-        "--resume": "Go on from the checkpoint in DIR. The recipe may be left out.",
-        "--overwrite": "Replace the run in DIR.",
-        "--quiet": "Show no progress.",
-        "--json": "Print the results as JSON.",
-    }.items():
+    for flag, text in _SWITCHES.items():
         parser.add_argument(flag, action="store_true", help=text)
     parser.add_argument("-h", "--help", action="store_true", help="Show this text.")
     return parser
@@ -100,11 +102,15 @@ def _add_settings(parser: _Parser, config_type: "type[Config]") -> None:
         elif get_origin(field.annotation) in (list, tuple):
             options["nargs"] = "+"
         (shared if name in Config.model_fields else own).add_argument(
-            f"--{name.replace('_', '-')}",
+            flag_of(name),
             default=argparse.SUPPRESS,
             help=text.replace("%", "%%"),
             **options,
         )
+
+
+def flag_of(setting: str) -> str:
+    return f"--{setting.replace('_', '-')}"
 
 
 def _respell(flag: str) -> str:
@@ -115,8 +121,7 @@ def _respell(flag: str) -> str:
 def _parse(parser: _Parser, flags: list[str], config_type: "type[Config]") -> dict[str, Any]:
     parsed, unknown = parser.parse_known_args(flags)
     if unknown:
-        names = [*config_type.model_fields, "out", "preset", "resume", "overwrite", "quiet", "json"]
-        known = [f"--{name.replace('_', '-')}" for name in names]
+        known = [*map(flag_of, config_type.model_fields), *COMMON_FLAGS]
         word = unknown[0].partition("=")[0]
         if not word.startswith("-"):
             parser.error(f"{word!r} belongs to no flag; a data file goes after --data")
