@@ -83,7 +83,7 @@ def compare(field, steps=400):
         found[name] = (model(**inputs) - targets).square().mean().item()
     example = {name: values[:32] for name, values in inputs.items()}
     audit = eq.audit(
-        model,
+        model.requires_grad_(False),
         BATCH,
         example,
         tolerance=eq.Tolerance(absolute=model.bound),

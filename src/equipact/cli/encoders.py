@@ -22,7 +22,7 @@ from equipact.ssl.exports import read_export
 from equipact.ssl.learner import TrainedEncoder
 from equipact.ssl.results import History
 from equipact.train.run import HISTORY, RECORD, Run, open_run, usable_device
-from equipact.train.settings import check_paths
+from equipact.train.use import own_data
 from equipact.user_code import names_file
 
 USUAL_SIZE = 224
@@ -176,12 +176,7 @@ def _named(sources: Sequence[str]) -> dict[str, ImageSet]:
 
 def _own_images(run: Run, split: str, notes: list[str]) -> tuple[ImageSet, ImageSet]:
     """Return the images to draw views of, and all of the run's images in its own splits."""
-    try:
-        check_paths(run.config)
-        data = run.recipe.prepare(run.config)
-        run.check_same_data(Run.describe(run.folder, run.recipe_name, run.config, data))
-    except InputError as error:
-        raise InputError(f"{error} To evaluate on other images, give them with --data.") from None
+    data = own_data(run)
     parts = {name: cast(ImageSet, getattr(data, name)) for name in ("train", "validation", "test")}
     whole = tasks.with_splits(*parts.items())
     if len(parts[split]) >= ENOUGH_IMAGES:
