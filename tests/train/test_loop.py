@@ -172,6 +172,14 @@ def test_two_processes_match_one(tmp_path, launcher, flags):
     assert_same_run(tmp_path / "two", tmp_path / "one", tolerance=1e-12)
 
 
+def test_one_process_trains_in_a_slurm_job_of_several_tasks(tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_NTASKS", "8")
+    monkeypatch.setenv("SLURM_JOB_NAME", "fit")
+    assert train("toy", tmp_path / "one", steps=1)["finished"]
+    with pytest.raises(InputError, match=r"Cannot run 2 process.*--ntasks-per-node"):
+        train("toy", tmp_path / "two", processes=2, device="cpu")
+
+
 @pytest.mark.filterwarnings("ignore:.*(fork|worker processes).*")
 def test_workers_do_not_change_the_result(tmp_path):
     train("toy", tmp_path / "none")

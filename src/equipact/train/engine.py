@@ -49,6 +49,9 @@ def launch(config: Config) -> "Fabric":
         precision = "bf16" if _has_fast_bf16(device) else "32"
     if precision == "16" and device == "cpu":
         raise InputError("precision 16 needs a GPU. On a CPU, use bf16.")
+    # Left to look for a cluster, Fabric refuses even one process in a SLURM job with --ntasks.
+    alone = [lightning.plugins.environments.LightningEnvironment()]
+    refusal = lightning.utilities.exceptions.MisconfigurationException
     try:
         fabric: Fabric = lightning.Fabric(
             accelerator=device,
@@ -56,10 +59,11 @@ def launch(config: Config) -> "Fabric":
             num_nodes=nodes,
             strategy="ddp_find_unused_parameters_true" if processes * nodes > 1 else "auto",
             precision=f"{precision}-mixed" if precision in ("16", "bf16") else "32-true",
+            plugins=None if processes * nodes > 1 else alone,
         )
-    except (RuntimeError, lightning.utilities.exceptions.MisconfigurationException) as error:
+        fabric.launch()
+    except (RuntimeError, ValueError, refusal) as error:
         raise InputError(f"Cannot run {processes} process(es) on {device}: {error}") from error
-    fabric.launch()
     return fabric
 
 

@@ -66,7 +66,7 @@ class Recipe(ABC, Generic[ConfigT]):
     @classmethod
     def defaults(cls, settings: Mapping[str, Any]) -> Mapping[str, Any]:
         """Return defaults that depend on the user's own settings, such as on the chosen model."""
-        usual = cls.config_type.model_fields.get("model")  # type: ignore[misc]
+        usual = cls.config_type.model_fields.get("model")
         return cls.model_defaults.get(settings.get("model", usual and usual.default), {})
 
     @classmethod

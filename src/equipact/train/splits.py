@@ -68,12 +68,12 @@ def at_most(indices: np.ndarray, config: Config) -> np.ndarray:
 
 
 def _stated(structure: Structure) -> int:
-    value = structure.info.get("split")
+    value = structure.info.get("split", "missing")
     if isinstance(value, str) and value.casefold() in SPLIT_NAMES:
         return SPLITS.index(SPLIT_NAMES[value.casefold()])
     if np.ndim(value) or value not in (TRAIN, VALIDATION, TEST):
         raise InputError(
             f"{structure.source}: split must be train, validation or test, or 0, 1 or 2, on every "
-            f"frame. Here it is {'missing' if value is None else value}."
+            f"frame. Here it is {value}."
         )
     return int(value)

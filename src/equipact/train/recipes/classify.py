@@ -1,6 +1,5 @@
 """Classify the user's own images."""
 
-
 import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 

@@ -115,7 +115,7 @@ class Forces(StructureRecipe[ForcesConfig]):
         return self._dataset(_frames(path))
 
     def length_unit(self) -> float:
-        return UNITS[self.config.length_unit]
+        return float(UNITS[self.config.length_unit])
 
     def rows(self, model: nn.Module, batch: Batch, frames: Sequence[Structure]) -> Iterator[Row]:
         """Predict in the units of the input, so that its own labels can be compared."""
