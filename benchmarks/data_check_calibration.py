@@ -1,6 +1,6 @@
 """How often check_data raises a false alarm, and how often it finds a planted effect.
 
-Every row draws raw point clouds, with no pose supplied, and runs the public function.
+Every row draws raw point clouds or images, with no pose supplied, and runs the public function.
 
     python benchmarks/data_check_calibration.py [--repeats 200] [--rows uniform biased ...]
 """
@@ -10,6 +10,7 @@ from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 from scipy.spatial.transform import Rotation
 
 import equipact as eq
@@ -72,6 +73,14 @@ def structureless(shapes, rng):
     return rng.normal(size=shapes.shape)
 
 
+def forces(clouds, rng, field):
+    """Return noisy pair forces, plus a pull along z that is `field` times as large."""
+    offsets = clouds[:, :, None] - clouds[:, None]
+    pulls = (offsets * np.sin(2 * np.linalg.norm(offsets, axis=-1, keepdims=True))).sum(2)
+    pulls += NOISE * pulls.std() * rng.normal(size=pulls.shape)
+    return pulls + field * pulls.std() * np.array([0, 0, np.sqrt(3)])
+
+
 TERMS = {
     "height": lambda x: x[:, 0, -1],
     "bond angle": lambda x: np.cos(2 * np.arctan2(*(x[:, 1, :2] - x[:, 0, :2]).T)),
@@ -85,6 +94,7 @@ class Row:
     samples: int
     term: str | None = None
     size: float = 0.3
+    labels: str = "scalar"
 
     def check(self, seed):
         rng = np.random.default_rng(seed)
@@ -96,7 +106,29 @@ class Row:
         if self.term:
             # The term's spread is `size` times that of the labels without it.
             labels = labels + self.size * labels.std() * standard(TERMS[self.term](clouds))
+        if self.labels == "classes":
+            labels = np.digitize(labels, np.quantile(labels, [1 / 3, 2 / 3]))
+        if self.labels == "vectors":
+            contract = eq.Contract(self.group, "point[atom]", "vector[atom]")
+            labels = forces(clouds, rng, self.size if self.term else 0)
         return eq.check_data(contract, clouds, labels, seed=seed, explain=False)
+
+
+@dataclass(frozen=True)
+class ImageRow:
+    """Smooth noise, labelled by its contrast. The term is the top half's excess brightness."""
+
+    group: str
+    samples: int
+    size: float = 0.0
+
+    def check(self, seed):
+        rng = np.random.default_rng(seed)
+        images = gaussian_filter(rng.normal(size=(self.samples, 16, 16)), (0, 2, 2))
+        labels = standard(standard(images.std((1, 2))) + NOISE * rng.normal(size=self.samples))
+        labels += self.size * standard((images[:, :8] - images[:, 8:]).mean((1, 2)))
+        contract = eq.Contract(self.group, "image", "scalar")
+        return eq.check_data(contract, images, labels, seed=seed, explain=False)
 
 
 ROWS = {
@@ -109,6 +141,12 @@ ROWS = {
     "all-factors": Row(structureless, "E(3) * S(atom)", 500),
     "planted-height": Row(uniform, "SO(3)", 2000, "height"),
     "planted-planar": Row(uniform, "SO(2)", 2000, "bond angle"),
+    "vectors": Row(biased, "SO(3)", 500, labels="vectors"),
+    "classes": Row(biased, "SO(3)", 500, labels="classes"),
+    "images": ImageRow("D(4)", 500),
+    "planted-vectors": Row(uniform, "SO(3)", 500, "height", labels="vectors"),
+    "planted-classes": Row(uniform, "SO(3)", 2000, "height", labels="classes"),
+    "planted-images": ImageRow("D(4)", 500, 0.3),
 }
 
 
