@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from equipact.auditor.dispatch import Operation, intercepting, tensors_in
 from equipact.auditor.nearby import dither
 from equipact.auditor.report import SEVERITY, Cause, Verdict
 from equipact.auditor.rounding import Rounding
 from equipact.auditor.survey import Survey, Trial
 from equipact.auditor.tolerance import Tolerance
-from equipact.auditor.values import EPS64
+from equipact.auditor.values import EPS32, EPS64, epsilon
+from equipact.errors import ModelError
 from equipact.groups import Probe
 
 PLAIN_FAILURE = 1e-3
@@ -153,19 +155,28 @@ def _plain_finding(rounding: Rounding, name: str, trials: Sequence[Trial]) -> Fi
     worst = max(gap.defect for gap in gaps)
     if survey.subject.is_large and worst > PLAIN_FAILURE:
         witness = next(trial for trial in trials if trial.gaps[name].defect > 0.1 * worst)
-        floor = _dither_response(survey, name, witness)
-        # Last bits do not reach a branch in half precision, whose rounding can be this large.
-        if 0 < floor < 1e-3 * worst and (worst > _BLURRED or rounding.persists(name, witness)):
+        if 0 < (floor := _dither_response(survey, name, witness)) < 1e-3 * worst:
             return replace(found, verdict="broken", witness=witness, floor=floor)
     return None
 
 
 def _dither_response(survey: Survey, name: str, trial: Trial) -> float:
-    """How far last bits move the output. None at all means that it is coarser than its input."""
+    """How far last bits move the output, or 0 where that says nothing of its rounding."""
     if trial.element.translation is not None:
         return 0.0
-    found = survey.call(dither(survey.inputs, survey.rng("dither")), "a nearby input")
-    return survey.gaps(survey.base, found)[name].defect
+    spacings = [0.0]
+
+    def note_precision(op: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        spacings.extend(map(epsilon, tensors_in(args)))
+        return op.run(*args, **kwargs)
+
+    dithered = dither(survey.inputs, survey.rng("dither"))
+    try:
+        found = survey.call(dithered, "a nearby input", intercepting(note_precision))
+    except ModelError:
+        return 0.0
+    # Last bits do not reach a branch in half precision, though they pass along a skip beside it.
+    return survey.gaps(survey.base, found)[name].defect if max(spacings) <= EPS32 else 0.0
 
 
 def _with_native_result(

@@ -96,7 +96,7 @@ class Loan:
         # A cache among the attributes must not keep what other weights or precisions put there.
         nested = (part for part in vars(module).values() if type(part) in (dict, defaultdict, list))
         self._attributes += [(table, table.copy()) for table in (vars(module), *nested)]
-        tables = (vars(module), module._parameters, module._buffers)
+        tables: tuple[Any, ...] = (vars(module), module._parameters, module._buffers)
         for key, tensor in (item for table in tables for item in table.items()):
             if _can_swap(tensor) and id(tensor) not in self._tensors:
                 self._tensors[id(tensor)] = (tensor, tensor.data, tensor.requires_grad)
