@@ -3,6 +3,7 @@
 python docs/build_reference.py
 """
 
+import dataclasses
 import importlib
 import inspect
 import json
@@ -27,6 +28,12 @@ MEMBERS = {
     "Run": "load_model new_model",
 }
 USUAL_MEMBERS = "forward export save load to_dict card step"
+# Equipact builds these and users read them, so their attributes are public and their calls are not.
+RETURNED = (
+    "CostReport DataReport Discovery Evaluation ImageSet Report RolloutReport Run Structure "
+    "SweepPoint"
+)
+PRIVATE_ATTRIBUTES = "file recipe rows sketch store thumbnails"
 
 
 def public_objects():
@@ -49,7 +56,16 @@ def members(owner):
     ours = (base for base in reversed(owner.__mro__) if base.__module__.startswith("equipact"))
     names = [name for base in ours for name in vars(base) if not name.startswith("_")]
     chosen = MEMBERS.get(owner.__name__, USUAL_MEMBERS).split()
-    return {name: getattr(owner, name) for name in chosen if name in names}
+    found = {name: getattr(owner, name) for name in chosen if name in names}
+    return {name: member for name, member in found.items() if inspect.isroutine(member)}
+
+
+def attributes(value):
+    if not (inspect.isclass(value) and value.__name__ in RETURNED.split()):
+        return []
+    names = [field.name for field in dataclasses.fields(value)]
+    names += [name for name, member in vars(value).items() if isinstance(member, property)]
+    return [name for name in names if name[0] != "_" and name not in PRIVATE_ATTRIBUTES.split()]
 
 
 def parameters(value):
@@ -57,6 +73,8 @@ def parameters(value):
     is_error = inspect.isclass(value) and issubclass(value, Exception)
     if is_error or not (inspect.isclass(value) or inspect.isroutine(value)):
         return None
+    if attributes(value):
+        return ["*", *(f"{name}=..." for name in attributes(value))]
     signature = inspect.signature(value)
     bare = [
         p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name != "self"
@@ -105,11 +123,13 @@ def surface():
 
 
 def entry(name, value):
-    call = f"{name}({', '.join(parameters(value))})"
+    call = f"`{name}({', '.join(parameters(value))})`"
+    if attributes(value):
+        call = f"Attributes: {', '.join(f'`{key}`' for key in attributes(value))}."
     prose, prompt, example = inspect.cleandoc(value.__doc__ or "").partition(">>>")
     if prose.startswith(f"{name.rpartition('.')[2]}("):  # a dataclass's generated text
         prose = ""
-    parts = [f"### `{name.rpartition('.')[2]}`", f"`{call}`", prose.strip()]
+    parts = [f"### `{name.rpartition('.')[2]}`", call, prose.strip()]
     return [*filter(None, parts), *([f"```pycon\n{prompt}{example}\n```"] if prompt else [])]
 
 
