@@ -40,7 +40,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
-    defaults = {"samples": 2048, "width": 16, "epochs": 20, "seeds": 3, "sweep-seeds": 3}
+    defaults = {"samples": 10000, "width": 16, "epochs": 20, "seeds": 3, "sweep-seeds": 3}
     for flag, default in defaults.items():
         parser.add_argument(f"--{flag}", type=int, default=default)
     options = parser.parse_args()

@@ -44,6 +44,9 @@ def colour():
 def wrapped():
     layer = nn.Linear(1, 1)
     return lambda pos: layer(torch.pdist(pos)[:, None]).sum()
+
+def drifting():
+    return lambda pos, vel=None: torch.pdist(pos).sum() + (0 if vel is None else vel.sum())
 """
 FIELD = ["audit", "my models.py:Field", "--contract", "field.toml", "--trials", "1"]
 
@@ -96,6 +99,33 @@ def test_weights_and_tolerances_set_the_status(flags, status, tmp_path):
 )
 def test_presets_by_name(factory, preset, file):
     assert run(["audit", f"my models.py:{factory}", "--contract", preset, "--input", file]) == 0
+
+
+def test_labels_and_notes_beside_the_inputs_are_left_out():
+    pos = np.load("cloud.npy").astype(">f8")
+    np.savez("labelled.npz", pos=pos, energy=1.5, split=np.arange(3), name="water")
+    assert run([*FIELD, "--input", "labelled.npz"]) == 0
+
+
+def test_an_input_under_another_name_is_not_left_out(capsys):
+    Contract("E(3)", {"pos": "point[_]", "vel": "vector[_]"}, "scalar").save("moving.toml")
+    np.savez("moving.npz", pos=np.load("cloud.npy"), velocity=np.load("cloud.npy"))
+    command = ["audit", "my models.py:drifting", "--contract", "moving.toml"]
+    assert run([*command, "--input", "moving.npz"]) == 2
+    assert "vel" in capsys.readouterr().err
+
+
+def test_unnamed_inputs_are_not_read_in_a_guessed_order(capsys):
+    Contract("E(3)", ("point[_]", "vector[_]"), "scalar").save("pair.toml")
+    save_file({"x": torch.ones(4, 3), "v": torch.ones(4, 3)}, "pair.safetensors")
+    assert run([*FIELD[:2], "--contract", "pair.toml", "--input", "pair.safetensors"]) == 2
+    assert "does not keep its arrays' order" in capsys.readouterr().err
+
+
+def test_a_clash_of_precisions_names_its_remedy(capsys):
+    command = ["audit", "my models.py:wrapped", "--contract", "point-cloud", "--input", "cloud.npy"]
+    assert run(command) == 2
+    assert "astype('float32')" in capsys.readouterr().err
 
 
 def test_approximate_without_a_tolerance_is_not_established():

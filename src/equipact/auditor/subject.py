@@ -145,7 +145,11 @@ class Subject:
         return result
 
     def _calling_advice(self, error: Exception) -> str:
-        if self.calls > 1 or not isinstance(error, TypeError) or "argument" not in str(error):
+        if self.calls > 1:
+            return ""
+        if all(word in str(error).lower() for word in ("double", "float")):
+            return "\nGive the example the model's precision, as with array.astype('float32')."
+        if not isinstance(error, TypeError) or "argument" not in str(error):
             return ""
         return (
             "\nA dict is passed as keyword arguments and a tuple as positional ones; "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -21,12 +22,18 @@ from equipact.laws.structure import Batch
 _NUMBER_NAMES = ("z", "numbers", "atomic_numbers", "species")
 
 
+class _Unordered(dict[str, Any]):
+    """The arrays of a .safetensors file, which does not keep the order they were saved in."""
+
+
 def read_files(paths: Sequence[Path], frames: int, size: int | None) -> Iterator[Any]:
     """An array file as a dict, an image as (1, channels, height, width), a frame as Atoms."""
     for path in paths:
         if not path.exists():
             raise InputError(f"There is no file {path}. Check the path.")
-        if path.suffix.lower() in ARRAY_SUFFIXES:
+        if path.suffix.lower() == ".safetensors":
+            yield _Unordered(read_arrays(path))
+        elif path.suffix.lower() in ARRAY_SUFFIXES:
             yield read_arrays(path)
         elif path.suffix.lower() in IMAGE_SUFFIXES:
             yield _square(read_image(path)[None], size)
@@ -56,6 +63,9 @@ def arrange(content: Any, laws: Any, model: Any, numpy: bool) -> Any:
         if not named.keys() & laws.keys():
             first = next(iter(laws))
             raise InputError(f"--input has no array {first!r}. {suggest(first, arrays)}")
+        # While an input is missing, a spare array may be that input under another name.
+        if not any(_takes(model, name) for name in laws.keys() - named.keys()):
+            named = {name: a for name, a in named.items() if name in laws or _takes(model, name)}
         return {name: convert(array) for name, array in named.items()}
     count = len(laws) if isinstance(laws, tuple) else 1
     if len(arrays) != count:
@@ -63,7 +73,22 @@ def arrange(content: Any, laws: Any, model: Any, numpy: bool) -> Any:
             f"--input holds {len(arrays)} arrays ({', '.join(arrays)}), and the contract has "
             f"{count} unnamed input(s). Give the contract's inputs the arrays' names."
         )
+    if count > 1 and isinstance(arrays, _Unordered):
+        raise InputError(
+            "A .safetensors file does not keep its arrays' order, and the contract's inputs have "
+            f"no names. Give them the arrays' names ({', '.join(arrays)}), or use an .npz file."
+        )
     return tuple(map(convert, arrays.values()))
+
+
+def _takes(model: Any, name: str) -> bool:
+    try:
+        inspect.signature(getattr(model, "forward", model)).bind_partial(**{name: None})
+    except TypeError:
+        return False
+    except ValueError:  # compiled code has no signature
+        pass
+    return True
 
 
 def _square(image: torch.Tensor, size: int | None) -> torch.Tensor:

@@ -29,7 +29,11 @@ def read_arrays(path: str | os.PathLike[str]) -> dict[str, NDArray[Any]]:
                 name: (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
                 for name, tensor in load_file(file).items()
             }
-        return _read_numpy(file)
+        # torch reads only the machine's own byte order.
+        return {
+            name: array.astype(array.dtype.newbyteorder("="), copy=False)
+            for name, array in _read_numpy(file).items()
+        }
     except (
         ValueError,
         EOFError,
