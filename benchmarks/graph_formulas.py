@@ -39,7 +39,7 @@ def egnn(layer, h, x, edge_index, edge_attr=None, vel=None):
         m = m * torch.sigmoid(layer.gate(m))
     if layer.cutoff is not None:
         m = m * envelope(layer, squared)
-    updated = h + layer.phi_h(joined(h, total(m, i, len(h)) / layer.degree))
+    updated = h + layer.phi_h(joined(h, total(m, i, len(h)) / layer.sum_divisor))
     if layer.phi_x is None:
         return updated, x
     step = mean_step(layer, r, squared, layer.phi_x(m), i, len(h))
@@ -52,7 +52,7 @@ def egnn(layer, h, x, edge_index, edge_attr=None, vel=None):
 def gnn(layer, h, edge_index, edge_attr=None):
     j, i = edge_index
     m = layer.phi_e(joined(h[i], h[j], edge_attr))
-    return h + layer.phi_h(joined(h, total(m, i, len(h)) / layer.degree))
+    return h + layer.phi_h(joined(h, total(m, i, len(h)) / layer.sum_divisor))
 
 
 def radial_field(layer, x, edge_index, edge_attr=None):
@@ -69,4 +69,4 @@ def schnet(layer, h, x, edge_index, edge_attr=None, offsets=0):
     m = layer.filter(joined(gaussians(layer, squared), edge_attr)) * layer.phi_s(h[j])
     if layer.cutoff is not None:
         m = m * envelope(layer, squared)
-    return h + layer.phi_h(total(m, i, len(h)) / layer.degree)
+    return h + layer.phi_h(total(m, i, len(h)) / layer.sum_divisor)

@@ -104,7 +104,7 @@ def test_only_a_pseudoscalar_learns_which_hand_a_molecule_is(name):
 
 @pytest.mark.parametrize("name", EQUIVARIANT_ENERGIES)
 def test_forces_and_stress_are_finite_differences_of_the_energy(name):
-    network = build(name, outputs={"energy": "scalar"}, cutoff=3.0, degree=10.0)
+    network = build(name, outputs={"energy": "scalar"}, cutoff=3.0, sum_divisor=10.0)
     cell = 2.5 * torch.eye(3) + 0.3 * cloud(3, 3)
     pos, push, strain = cloud(), cloud(), cloud(3, 3)
     with torch.inference_mode():
@@ -125,7 +125,7 @@ def test_forces_and_stress_are_finite_differences_of_the_energy(name):
 
 @pytest.mark.parametrize("name", EQUIVARIANT_ENERGIES)
 def test_a_crystal_is_the_same_in_any_cell(name):
-    model, cell = build(name, cutoff=3.0, degree=10.0), 2 * torch.eye(3) + 0.2 * cloud(3, 3)
+    model, cell = build(name, cutoff=3.0, sum_divisor=10.0), 2 * torch.eye(3) + 0.2 * cloud(3, 3)
     pos, z = cloud(2, 3), Z[:2]
     energy = model(pos, z=z, cell=cell)["y"]
     doubled = model(

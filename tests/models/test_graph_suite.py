@@ -49,7 +49,7 @@ def network(name, **options):
 
 
 def potential(name, **options):
-    build = network(name, outputs=ENERGY, species=4, cutoff=2.4, degree=4.0, **options)
+    build = network(name, outputs=ENERGY, species=4, cutoff=2.4, sum_divisor=4.0, **options)
     return lambda: models.Potential(build(), stress=True)
 
 

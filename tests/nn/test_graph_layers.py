@@ -58,7 +58,7 @@ def assert_same(layer, formula, *tensors, ours=None):
     [
         {},
         {"gate": True, "update_coordinates": False},
-        {"gate": True, "radial": 5, "cutoff": 2.5, "degree": 3.0},
+        {"gate": True, "radial": 5, "cutoff": 2.5, "sum_divisor": 3.0},
         {"cutoff": 2.5},
     ],
     ids=str,
@@ -98,7 +98,7 @@ def test_schnet_counts_every_self_image():
     x, cell = torch.rand(2, 3).double(), torch.eye(3).double() + 0.1 * torch.rand(3, 3)
     edges, shifts = nn.periodic_graph(x, cell, cutoff=2.0)
     offsets = shifts.double() @ cell
-    layer = nn.SchNetLayer(WIDTH, radial=8, cutoff=2.0, degree=30.0)
+    layer = nn.SchNetLayer(WIDTH, radial=8, cutoff=2.0, sum_divisor=30.0)
     assert_same(
         layer,
         lambda layer, h, x: formulas.schnet(layer, h, x, edges, offsets=offsets),
@@ -112,7 +112,7 @@ def test_schnet_gives_each_offset_its_own_derivative():
     x, cell = torch.rand(2, 3).double(), 1.5 * torch.eye(3).double()
     edges, shifts = nn.periodic_graph(x, cell, cutoff=2.0)
     h = torch.randn(2, WIDTH).double()
-    layer = nn.SchNetLayer(WIDTH, radial=8, cutoff=2.0, degree=10.0)
+    layer = nn.SchNetLayer(WIDTH, radial=8, cutoff=2.0, sum_divisor=10.0)
     assert_same(
         layer,
         lambda layer, offsets: formulas.schnet(layer, h, x, edges, offsets=offsets),
@@ -141,7 +141,12 @@ def test_clebsch_gordan_tables_are_e3nns(o3):
 def test_tensor_field_layer_is_e3nns_product_on_each_edge(o3):
     given, wanted = o3.Irreps("3x0e+2x1o+1x1e+2x2e"), o3.Irreps("3x0e+1x0o+2x1o+1x2o+1x3o")
     layer = nn.TensorFieldLayer(
-        f'irreps("{given}")', f'irreps("{wanted}")', max_order=3, radial=4, cutoff=3.0, degree=5.0
+        f'irreps("{given}")',
+        f'irreps("{wanted}")',
+        max_order=3,
+        radial=4,
+        cutoff=3.0,
+        sum_divisor=5.0,
     )
     harmonics = o3.Irreps.spherical_harmonics(3)
     paths = [
@@ -172,7 +177,7 @@ def test_tensor_field_layer_is_e3nns_product_on_each_edge(o3):
         y = o3.spherical_harmonics(harmonics, direction, False, "component")
         sent = h / (1 + h.square().mean(1, keepdim=True)).sqrt()
         m = product(sent[j], y, layer.filter(formulas.gaussians(layer, squared)))
-        total = formulas.total(m * formulas.envelope(layer, squared), i, len(h)) / layer.degree
+        total = formulas.total(m * formulas.envelope(layer, squared), i, len(h)) / layer.sum_divisor
         blocks = fields(given, h) + fields(arriving, total)
         mixed = [
             mix(torch.cat([block for ir, block in blocks if ir == result], dim=1).mT).mT

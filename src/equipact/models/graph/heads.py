@@ -85,11 +85,11 @@ class DirectionalHead(nn.Module):
         features: int,
         vectors: int,
         edge_features: int,
-        degree: float,
+        sum_divisor: float,
         dim: int,
     ) -> None:
         super().__init__()
-        self.output, self.degree, self.dim = output, degree, dim
+        self.output, self.sum_divisor, self.dim = output, sum_divisor, dim
         self.is_tensor = output.kind in ("tensor(2)", "voigt")
         factors = {"vector": 0, "point": 0, "pseudoscalar": dim}.get(output.kind, 2)
         self.count = output.copies * (_TERMS * factors or 1)
@@ -108,7 +108,7 @@ class DirectionalHead(nn.Module):
         sums = propagate(
             self._message, edges, receivers=[own], senders=[other], along=along, width=self.width
         )
-        u = sums[0] / self.degree
+        u = sums[0] / self.sum_divisor
         if self.mix is not None and nodes.vectors is not None:
             mix = self.mix(nodes.scalars).unflatten(1, (self.count, -1, 1))
             u = u + (mix * nodes.vectors[:, None]).sum(2)
@@ -118,7 +118,7 @@ class DirectionalHead(nn.Module):
         a, b, *c = terms.unbind(3)
         if self.trace is not None:
             identity = torch.eye(self.dim, dtype=u.dtype, device=u.device)
-            tensor = sums[1] / self.degree + (a[..., None] * b[..., None, :]).mean(2)
+            tensor = sums[1] / self.sum_divisor + (a[..., None] * b[..., None, :]).mean(2)
             trace: Tensor = self.trace(nodes.scalars)
             tensor = tensor + trace[..., None, None] * identity
             if self.output.kind == "voigt":

@@ -33,7 +33,7 @@ class GraphNetwork(nn.Module, Generic[Settings]):
     `outputs` maps the names in the resulting dict to laws. `species` is how many values z takes,
     and `node_features` and `edge_features` are the widths of h and `edge_attr`. Without
     `edge_index`, nodes are joined within `cutoff`, to their nearest `neighbours`, or else all to
-    all. Distances are read as `radial` Gaussians, summed messages are divided by `degree`, and
+    all. Distances are read as `radial` Gaussians, summed messages are divided by `sum_divisor`, and
     `pool` ("sum", "mean", "attention" or "mlp") turns nodes into one value for each graph.
     """
 
@@ -121,7 +121,7 @@ class GraphNetwork(nn.Module, Generic[Settings]):
         elif plain:
             head = PlainHead(features, features if pool == "mlp" else size)
         else:
-            head = DirectionalHead(output, features, vectors, o.edge_features, o.degree, o.dim)
+            head = DirectionalHead(output, features, vectors, o.edge_features, o.sum_divisor, o.dim)
         self.heads.append(head)
         self.pools.append(Pool(pool, features, size))
 

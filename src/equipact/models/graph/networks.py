@@ -58,7 +58,7 @@ class EGNN(GraphNetwork[EGNNOptions]):
                 velocities=moves and o.velocities,
                 radial=o.radial,
                 cutoff=o.cutoff,
-                degree=o.degree,
+                sum_divisor=o.sum_divisor,
                 dim=o.dim,
             )
             self.layers.append(layer)
@@ -84,7 +84,7 @@ class SchNet(GraphNetwork[Options]):
 
     def _build_layers(self) -> tuple[int, int]:
         o = self.options
-        shared = _shared(o, "edge_features", "radial", "cutoff", "degree", "dim")
+        shared = _shared(o, "edge_features", "radial", "cutoff", "sum_divisor", "dim")
         layers = [SchNetLayer(o.features, **shared) for _ in range(o.layers)]
         for layer in layers:
             # Every layer multiplies the size of the features, so a deep stack starts gently.
@@ -127,7 +127,7 @@ class TensorFieldNetwork(GraphNetwork[TensorFieldOptions]):
             for stage in self._stages()
         ]
         laws[0] = f"{o.features}x0e" + "+1x1o" * o.velocities
-        shared = _shared(o, "max_order", "edge_features", "radial", "cutoff", "degree")
+        shared = _shared(o, "max_order", "edge_features", "radial", "cutoff", "sum_divisor")
         self.layers = nn.ModuleList(
             TensorFieldLayer(f'irreps("{laws[n]}")', f'irreps("{laws[n + 1]}")', **shared)
             for n in range(o.layers)
@@ -224,7 +224,7 @@ class GNN(GraphNetwork[GNNOptions]):
 
     def _build_layers(self) -> tuple[int, int]:
         o = self.options
-        shared = _shared(o, "edge_features", "gate", "degree")
+        shared = _shared(o, "edge_features", "gate", "sum_divisor")
         self.layers = nn.ModuleList(GNNLayer(o.features, **shared) for _ in range(o.layers))
         return o.features, 0
 

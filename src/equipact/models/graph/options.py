@@ -27,13 +27,13 @@ class Options:
     cutoff: float | None = None
     neighbours: int | None = None
     radial: int | None = None
-    degree: float = 1.0
+    sum_divisor: float = 1.0
     pool: str = "sum"
 
     def __post_init__(self) -> None:
         sizes = ("features", "layers", "dim", "neighbours", "radial")
         check_counts(**{name: getattr(self, name) for name in sizes})
-        check_positive(cutoff=self.cutoff, degree=self.degree)
+        check_positive(cutoff=self.cutoff, sum_divisor=self.sum_divisor)
         for name in ("species", "node_features", "edge_features"):
             whole_number(name, getattr(self, name) or 0, 0)
         choice("pool", self.pool, POOLS)

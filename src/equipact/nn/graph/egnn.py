@@ -14,7 +14,7 @@ from equipact.nn.graph.passing import GraphLayer, init_basis_weights, limited, m
 
 
 class _PerceptronLayer(GraphLayer):
-    """m = phi_e(h_i, h_j, e), with an optional gate, and h <- h + phi_h(h, Σ m / degree)."""
+    """m = phi_e(h_i, h_j, e), with an optional gate, and h <- h + phi_h(h, Σ m / sum_divisor)."""
 
     def _build(self, features: int, edge_inputs: int, gate: bool, update_features: bool) -> None:
         check_counts(features=features)
@@ -46,7 +46,7 @@ class _PerceptronLayer(GraphLayer):
     def _update(self, h: Tensor, total: Tensor) -> Tensor:
         if self.phi_h is None:
             return h
-        total = total if self.degree == 1 else total / self.degree
+        total = total if self.sum_divisor == 1 else total / self.sum_divisor
         updated: Tensor = h + self.phi_h(torch.cat([h, total.to(h.dtype)], dim=1))
         return updated
 
@@ -56,7 +56,7 @@ class EGNNLayer(_PerceptronLayer):
 
         m_ij = phi_e(h_i, h_j, d², a_ij), times sigmoid(gate(m_ij)) if `gate`
         x_i <- x_i + mean_j (x_i - x_j) phi_x(m_ij) + phi_v(h_i) v_i
-        h_i <- h_i + phi_h(h_i, Σ_j m_ij / degree)
+        h_i <- h_i + phi_h(h_i, Σ_j m_ij / sum_divisor)
 
     h is (N, features), x and vel are (N, n) for any n, `edge_index` is (2, E) with senders in row
     0, in any order, and `edge_attr` is (E, edge_features). The result is (h, x); with `velocities`
@@ -81,11 +81,11 @@ class EGNNLayer(_PerceptronLayer):
         velocities: bool = False,
         radial: int | None = None,
         cutoff: float | None = None,
-        degree: float = 1.0,
+        sum_divisor: float = 1.0,
         max_step: float = 100.0,
         dim: int = 3,
     ) -> None:
-        super().__init__(edge_features, cutoff, degree, dim)
+        super().__init__(edge_features, cutoff, sum_divisor, dim)
         check_counts(radial=radial)
         check_positive(max_step=max_step)
         if not update_coordinates and (velocities or not update_features):
@@ -131,7 +131,7 @@ class EGNNLayer(_PerceptronLayer):
 class GNNLayer(_PerceptronLayer):
     """The plain graph layer, which knows no geometry and respects only permutations.
 
-        m_ij = phi_e(h_i, h_j, a_ij),    h_i <- h_i + phi_h(h_i, Σ_j m_ij / degree)
+        m_ij = phi_e(h_i, h_j, a_ij),    h_i <- h_i + phi_h(h_i, Σ_j m_ij / sum_divisor)
 
     h is (N, features), `edge_index` (2, E) and `edge_attr` (E, edge_features).
 
@@ -140,9 +140,9 @@ class GNNLayer(_PerceptronLayer):
     """
 
     def __init__(
-        self, features: int, *, edge_features: int = 0, gate: bool = False, degree: float = 1.0
+        self, features: int, *, edge_features: int = 0, gate: bool = False, sum_divisor: float = 1.0
     ) -> None:
-        super().__init__(edge_features, None, degree, 1)
+        super().__init__(edge_features, None, sum_divisor, 1)
         self._build(features, edge_features, gate, True)
 
     @property

@@ -92,12 +92,14 @@ def init_basis_weights(linear: nn.Module, start: int, radial: int) -> None:
 class GraphLayer(nn.Module):
     """The options, argument checks and contract that the five layers share."""
 
-    def __init__(self, edge_features: int, cutoff: float | None, degree: float, dim: int) -> None:
+    def __init__(
+        self, edge_features: int, cutoff: float | None, sum_divisor: float, dim: int
+    ) -> None:
         super().__init__()
-        check_positive(cutoff=cutoff, degree=degree)
+        check_positive(cutoff=cutoff, sum_divisor=sum_divisor)
         self.edge_features = whole_number("edge_features", edge_features, 0)
         self.cutoff = cutoff
-        self.degree = degree
+        self.sum_divisor = sum_divisor
         self.dim = whole_number("dim", dim)
 
     def _edges(

@@ -13,7 +13,7 @@ from equipact.nn.graph.passing import GraphLayer, init_basis_weights, perceptron
 class SchNetLayer(GraphLayer):
     """One SchNet interaction (Schütt et al.), with SiLU for the shifted softplus.
 
-        h_i <- h_i + phi_h(Σ_j filter(d, a_ij) * phi_s(h_j) / degree)
+        h_i <- h_i + phi_h(Σ_j filter(d, a_ij) * phi_s(h_j) / sum_divisor)
 
     h is (N, features) and x is (N, n); the result is h. The filter reads `radial` Gaussians of d,
     and is computed once for the two directions of a pair. The other options are those of
@@ -32,10 +32,10 @@ class SchNetLayer(GraphLayer):
         edge_features: int = 0,
         radial: int = 32,
         cutoff: float | None = None,
-        degree: float = 1.0,
+        sum_divisor: float = 1.0,
         dim: int = 3,
     ) -> None:
-        super().__init__(edge_features, cutoff, degree, dim)
+        super().__init__(edge_features, cutoff, sum_divisor, dim)
         check_counts(features=features, radial=radial)
         self.features = features
         self.radial = radial
@@ -77,7 +77,7 @@ class SchNetLayer(GraphLayer):
             last_to_sender=pairs is not None,
         )
         total = sums[0] + sums[1] if pairs else sums[0]
-        updated: Tensor = h + self.phi_h(total / self.degree)
+        updated: Tensor = h + self.phi_h(total / self.sum_divisor)
         return updated
 
     def _message(self, *rows: Tensor) -> list[Tensor]:

@@ -46,7 +46,7 @@ class TensorFieldLayer(GraphLayer):
     """One Tensor Field Network layer (Thomas et al.), with parity.
 
         m_ij = radial(d, a_ij) · (h_j ⊗ Y(r / d)) / sqrt(1 + mean h_j²)
-        h_i <- gate(linear(h_i, Σ_j m_ij / degree)),  plus h_i for fields that both laws have
+        h_i <- gate(linear(h_i, Σ_j m_ij / sum_divisor)),  plus h_i for fields that both laws have
 
     h is (N, size of `in_law`) in e3nn's layout and x is (N, 3). Y has orders up to `max_order`.
     `radial` gives a weight for each path and channel. The root bounds what a node sends, so that
@@ -67,9 +67,9 @@ class TensorFieldLayer(GraphLayer):
         edge_features: int = 0,
         radial: int = 16,
         cutoff: float | None = None,
-        degree: float = 1.0,
+        sum_divisor: float = 1.0,
     ) -> None:
-        super().__init__(edge_features, cutoff, degree, 3)
+        super().__init__(edge_features, cutoff, sum_divisor, 3)
         check_counts(radial=radial)
         if whole_number("max_order", max_order, 0) > MAX_ORDER:
             raise InputError(f"max_order must be from 0 to {MAX_ORDER}, got {max_order}.")
@@ -104,7 +104,7 @@ class TensorFieldLayer(GraphLayer):
                     block[n**2 : (n + 1) ** 2] = table.transpose(1, 0, 2)
                     targets.append((result, sign))
                     blocks.append(block)
-        coupling = torch.from_numpy(np.concatenate(blocks, 2) / self.degree).flatten(1)
+        coupling = torch.from_numpy(np.concatenate(blocks, 2) / self.sum_divisor).flatten(1)
         paths = [path for path, (result, _) in enumerate(targets) for _ in range(2 * result + 1)]
         diagonal = [row * len(targets) + path for row, path in enumerate(paths)]
         return _Source(number, copies, tuple(targets), coupling, torch.tensor(diagonal))

@@ -38,7 +38,7 @@ class AutoencoderConfig(NetworkConfig):
     """Dimensions of the embedding, and of the noise that it starts from."""
     radial: NonNegativeInt = 16
     """Radial basis functions; 0 gives EGNN the paper's bare d², and others their own default."""
-    degree: PositiveFloat = 8.0
+    sum_divisor: PositiveFloat = 8.0
     """What summed messages are divided by."""
     features: PositiveInt = 24
     layers: PositiveInt = 6
@@ -67,7 +67,7 @@ class GraphAutoencoder(nn.Module):
             dim=config.dim,
             species=0,
             edge_features=1,
-            degree=config.degree,
+            sum_divisor=config.sum_divisor,
             radial=config.radial or None,
             **({"coordinates": False} if config.model == "gnn" else {}),
         )
@@ -104,7 +104,7 @@ class Autoencoder(Recipe[AutoencoderConfig]):
         "paper": {
             **{"optimizer": "adam", "lr": 1e-4, "weight_decay": 1e-16, "batch_size": 1},
             **{"warmup": 0, "clip": 0, "epochs": 100},
-            **{"features": 64, "layers": 4, "radial": 0, "degree": 1},
+            **{"features": 64, "layers": 4, "radial": 0, "sum_divisor": 1},
         }
     }
 

@@ -86,7 +86,7 @@ class Forces(StructureRecipe[ForcesConfig]):
             species=len(self.metadata["elements"]),
             cutoff=config.cutoff,
             radial=config.radial or None,
-            degree=max(self.metadata["neighbours"], 1.0) ** 0.5,
+            sum_divisor=max(self.metadata["neighbours"], 1.0) ** 0.5,
             **options.get(config.model, {}),
         )
         return ForceField(network, self.metadata)

@@ -27,7 +27,7 @@ SHAPES = {
     **{"pseudoscalar": (), "pseudovector": (3,)},
 }
 PAPER = {
-    **{"features": 128, "layers": 7, "cutoff": 0, "radial": 0, "pool": "mlp", "degree": 1},
+    **{"features": 128, "layers": 7, "cutoff": 0, "radial": 0, "pool": "mlp", "sum_divisor": 1},
     **{"optimizer": "adam", "lr": 1e-3, "weight_decay": 1e-16, "warmup": 0, "clip": 0},
     **{"batch_size": 96, "epochs": 1000, "validations": 1000, "model": "egnn", "gate": True},
 }
@@ -44,7 +44,7 @@ class MoleculeConfig(NetworkConfig):
     """Neighbour radius, in the file's unit of length; 0 joins all atoms of a molecule."""
     radial: NonNegativeInt = 32
     """Radial basis functions; 0 gives EGNN the paper's bare d², and others their own default."""
-    degree: PositiveFloat = 3.0
+    sum_divisor: PositiveFloat = 3.0
     """What summed messages are divided by."""
     gate: bool = False
     """Gate EGNN's messages."""
@@ -93,7 +93,7 @@ class MoleculeRecipe(StructureRecipe[MoleculeConfigT]):
             outputs={"label": f"({facts['law']})[atom]" if per_atom else facts["law"]},
             pool="sum" if per_atom else facts["pool"],
             species=len(facts["elements"]),
-            degree=config.degree,
+            sum_divisor=config.sum_divisor,
             cutoff=config.cutoff or None,
             radial=config.radial or None,
             **({"gate": config.gate} if config.model == "egnn" else {}),
