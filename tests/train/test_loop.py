@@ -180,6 +180,24 @@ def test_one_process_trains_in_a_slurm_job_of_several_tasks(tmp_path, monkeypatc
         train("toy", tmp_path / "two", processes=2, device="cpu")
 
 
+@pytest.mark.parametrize(
+    ("device", "processes", "asked"), [("cuda", 2, 2), ("cuda:0", 1, [0]), ("CUDA:1", 2, [1, 2])]
+)
+def test_a_numbered_gpu_is_the_first_one_used(tmp_path, monkeypatch, device, processes, asked):
+    def refuse(accelerator, devices, **_):
+        assert (accelerator, devices) == ("cuda", asked)
+        raise RuntimeError("no such GPU")
+
+    monkeypatch.setattr("lightning_fabric.Fabric", refuse)
+    with pytest.raises(InputError, match=f"on {device.lower()}: no such GPU"):
+        train("toy", tmp_path, device=device, processes=processes)
+
+
+def test_an_unknown_device_is_refused(tmp_path):
+    with pytest.raises(InputError, match=r"'gpu'.*such as cuda:1"):
+        train("toy", tmp_path, device="gpu")
+
+
 @pytest.mark.filterwarnings("ignore:.*(fork|worker processes).*")
 def test_workers_do_not_change_the_result(tmp_path):
     train("toy", tmp_path / "none")

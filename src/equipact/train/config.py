@@ -1,5 +1,6 @@
 """The settings that every recipe shares. A recipe subclasses `Config` to add its own."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
@@ -74,8 +75,8 @@ class Config(BaseModel):
     """Time between checkpoints. One is also written at each validation and on a signal."""
     precision: Precision = "32"
     """bf16 and 16 are mixed precision; auto is bf16 where the hardware has it, else 32."""
-    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
-    """Where the model trains; auto is cuda if there is one, else cpu."""
+    device: str = "auto"
+    """Where the model trains: cpu, cuda, cuda:N or mps; auto is cuda if there is one, else cpu."""
     processes: PositiveInt = 1
     """Processes on each node, one to a GPU. Under torchrun its own count is used."""
     nodes: PositiveInt = 1
@@ -86,6 +87,13 @@ class Config(BaseModel):
     """Also log to the run's tensorboard folder."""
     audit: bool = True
     """Audit the trained weights against the model's contract."""
+
+    @field_validator("device")
+    @classmethod
+    def _known_device(cls, device: str) -> str:
+        if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", device.lower()):
+            raise ValueError("give auto, cpu, cuda, mps, or one GPU such as cuda:1")
+        return device.lower()
 
     @classmethod
     def from_layers(cls, *layers: Mapping[str, Any]) -> Self:

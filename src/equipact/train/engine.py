@@ -40,7 +40,7 @@ def launch(config: Config) -> "Fabric":
         raise InputError(
             f"batch_size must be at least the number of processes, {processes * nodes}."
         )
-    device = config.device
+    device, _, first = config.device.partition(":")
     if device == "auto":
         # Apple's GPU lacks the float64 that offsets and audits need, so it is used only on request.
         device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -55,7 +55,7 @@ def launch(config: Config) -> "Fabric":
     try:
         fabric: Fabric = lightning.Fabric(
             accelerator=device,
-            devices=processes,
+            devices=[int(first) + rank for rank in range(processes)] if first else processes,
             num_nodes=nodes,
             strategy="ddp_find_unused_parameters_true" if processes * nodes > 1 else "auto",
             precision=f"{precision}-mixed" if precision in ("16", "bf16") else "32-true",
@@ -63,7 +63,8 @@ def launch(config: Config) -> "Fabric":
         )
         fabric.launch()
     except (RuntimeError, ValueError, refusal) as error:
-        raise InputError(f"Cannot run {processes} process(es) on {device}: {error}") from error
+        where = config.device if first else device
+        raise InputError(f"Cannot run {processes} process(es) on {where}: {error}") from error
     return fabric
 
 
