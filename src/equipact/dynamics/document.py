@@ -1,4 +1,4 @@
-"""A roll-out report as a document: one section for each claim."""
+"""A rollout report as a document: one section for each claim."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def document(report: RolloutReport, *, pictures: bool) -> Document:
     if pictures and len(report.times) > 1:
         blocks.append(_curves(report))
     blocks.append(Bullets([*report.notes, "None of these four claims implies another."]))
-    return Document("Roll-out", blocks)
+    return Document("Rollout", blocks)
 
 
 def _conservation(report: RolloutReport) -> list[Block]:

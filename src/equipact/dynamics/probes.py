@@ -1,4 +1,4 @@
-"""The rigid motions under which a roll-out measures equivariance."""
+"""The rigid motions under which a rollout measures equivariance."""
 
 from collections.abc import Iterator
 

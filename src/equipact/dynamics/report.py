@@ -1,4 +1,4 @@
-"""What a roll-out found, with each claim kept apart."""
+"""What a rollout found, with each claim kept apart."""
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path

@@ -208,7 +208,7 @@ def _simulate(config: NBodyConfig) -> dict[str, np.ndarray]:
 def _simulator_of(arrays: Mapping[str, np.ndarray], horizon: int) -> Simulator | None:
     """Return the built-in simulator that reproduces a file's labels, if one does.
 
-    It can then supply the later velocities, which the published set lacks and roll-outs need.
+    It can then supply the later velocities, which the published set lacks and rollouts need.
     """
     x, v, charge, y = (arrays[key][:200] for key in ("x", "v", "charge", "y"))
     if x.shape[1:] != (5, 3):  # Only the paper's protocol, where the check takes a moment.
