@@ -92,4 +92,9 @@ class State:
         self.best_weights = parts.pop("best", {})
         slots = {int(part.removeprefix("optimiser.")): values for part, values in parts.items()}
         self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": slots})
+        # Fused Adam pairs a weight with its moments by memory order, and the file keeps no strides.
+        for weight, state in self.optimiser.state.items():
+            for name, value in state.items():
+                if weight.ndim and value.shape == weight.shape:
+                    state[name] = torch.empty_like(weight).copy_(value)
         self.progress = Progress(**record)
