@@ -219,6 +219,8 @@ def test_array_files(tmp_path, arrays):
         ({"x": STACK, "y": np.eye(2)}, "one-hot"),
         ({"x": STACK, "y": [0.5, 1]}, "whole numbers"),
         ({"x": STACK, "y": [1, 2], "classes": ["a", "b"]}, "the label 2"),
+        ({"x": STACK, "y": [1, 2], "classes": ["1", "2"]}, "the label 2"),
+        ({"x": STACK, "y": ["a", "c"], "classes": ["a", "b"]}, "the label c"),
         ({"x_train": STACK, "x_test": STACK[:, 1:]}, "x_test differs"),
     ],
 )
@@ -245,3 +247,12 @@ def test_a_torchvision_set(tmp_path, monkeypatch):
     torch.testing.assert_close(batch["image"][0], expected(GREY))
     with pytest.raises(InputError, match="Did you mean 'cifar10'"):
         read_images(tmp_path, dataset="cifar-10")
+
+
+def test_numbers_index_the_classes_even_when_those_are_numerals(tmp_path):
+    classes = sorted(map(str, range(12)))  # As torchvision's ImageFolder orders them.
+    names = [classes[2], classes[11]]
+    for labels in ([2, 11], names):
+        np.savez(tmp_path / "a.npz", images=STACK, labels=labels, classes=classes)
+        images = read_images(tmp_path / "a.npz")
+        assert [images.classes[label] for label in images.labels] == names == ["10", "9"]

@@ -1,6 +1,7 @@
 """Images in an array file: `images` and `labels`, or `x_train`, `y_train`, `x_test` and so on."""
 
-from dataclasses import dataclass, replace
+import unicodedata
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -36,6 +37,7 @@ def read_array_file(path: Path) -> ImageSet:
     """Read the images of an .npz, .npy or .safetensors file."""
     arrays = read_arrays(path)
     keys = _find_keys(path, arrays)
+    classes = _listed_classes(path, arrays)
     labels: list[Any] = []
     images, names, splits = [], [], []
     for (split, role), key in keys.items():
@@ -45,9 +47,10 @@ def read_array_file(path: Path) -> ImageSet:
         if (images[-1].shape[1:], images[-1].dtype) != (images[0].shape[1:], images[0].dtype):
             raise InputError(f"{path}: {key} differs in size or type from the other images.")
         count, partner = len(images[-1]), keys.get((split, "labels"))
-        labels += (
-            _as_labels(arrays[partner], count, f"{path}: {partner}") if partner else [None] * count
-        )
+        if partner:
+            labels += _as_labels(arrays[partner], count, classes, f"{path}: {partner}")
+        else:
+            labels += [None] * count
         names += [f"{key}[{row}]" for row in range(count)]
         splits += [SPLIT_NAMES.get(split, "train")] * count
     pixels = np.concatenate(images) if len(images) > 1 else images[0]
@@ -59,10 +62,16 @@ def read_array_file(path: Path) -> ImageSet:
         np.array(splits),
         *number_classes(labels),
     )
-    listed = [
-        value for key, value in arrays.items() if key.casefold() in ("classes", "class_names")
-    ]
-    return _named(found, listed[0], path) if listed else found
+    return found.with_classes(classes) if classes else found
+
+
+def _listed_classes(path: Path, arrays: dict[str, np.ndarray]) -> list[str]:
+    listed = [v for key, v in arrays.items() if key.casefold() in ("classes", "class_names")]
+    texts = _as_text(listed[0]) if listed else []
+    classes = [unicodedata.normalize("NFC", text.strip()) for text in texts]
+    if len(set(classes)) < len(classes):
+        raise InputError(f"{path}: two classes have the same name. Rename one.")
+    return classes
 
 
 def _find_keys(path: Path, arrays: dict[str, np.ndarray]) -> dict[tuple[str, str], str]:
@@ -105,35 +114,34 @@ def _as_images(array: np.ndarray, place: str) -> np.ndarray:
     return np.moveaxis(array, 3, 1) if array.shape[3] in (1, 3) else array
 
 
-def _as_labels(array: np.ndarray, count: int, place: str) -> list[str | None]:
+def _as_labels(array: np.ndarray, count: int, classes: list[str], place: str) -> list[str | None]:
+    """Return each image's class. A number is a place in `classes`, even if those are numerals."""
     if array.shape not in ((count,), (count, 1)):
         raise InputError(
             f"{place} has shape {array.shape}, but {count:,} images need one label each. "
             "For one-hot labels, save labels.argmax(1)."
         )
     if array.dtype.kind in "SU":
-        return [name.strip() or None for name in _as_text(array)]
-    if array.dtype.kind not in "biuf" or not (np.isfinite(array) & (array == array // 1)).all():
+        labels = [unicodedata.normalize("NFC", name.strip()) or None for name in _as_text(array)]
+        if set(labels) <= {*classes, None}:
+            return labels
+    elif array.dtype.kind in "biuf" and (np.isfinite(array) & (array == array // 1)).all():
+        numbers = array.ravel().astype(np.int64).tolist()
+        labels = [None if number == UNLABELLED else str(number) for number in numbers]
+    else:
         raise InputError(f"{place} must hold whole numbers or class names.")
-    return [None if n == UNLABELLED else str(n) for n in array.ravel().astype(np.int64).tolist()]
+    if not classes:
+        return labels
+    names = {None: None, **{str(number): name for number, name in enumerate(classes)}}
+    if strays := [label for label in labels if label not in names]:
+        stray = next((label for label in strays if label not in classes), strays[0])
+        raise InputError(
+            f"{place} has the label {stray}, but the file lists {len(classes)} classes. "
+            f"Number them from 0 to {len(classes) - 1}, or save each image's class name as text."
+        )
+    return [names[label] for label in labels]
 
 
 def _as_text(array: np.ndarray) -> list[str]:
     texts = np.char.decode(array, errors="replace") if array.dtype.kind == "S" else array
     return [str(text) for text in texts.ravel()]
-
-
-def _named(images: ImageSet, listed: np.ndarray, path: Path) -> ImageSet:
-    """Replace class numbers by the names that the file lists."""
-    classes = _as_text(listed)
-    if len(set(classes)) < len(classes):
-        raise InputError(f"{path}: two classes have the same name. Rename one.")
-    if set(images.classes) <= set(classes):
-        return images.with_classes(classes)
-    numbers = [str(number) for number in range(len(classes))]
-    if strays := [name for name in images.classes if name not in numbers]:
-        raise InputError(
-            f"{path} has the label {strays[0]}, but lists {len(classes)} classes. "
-            f"Number them from 0 to {len(classes) - 1}."
-        )
-    return replace(images.with_classes(numbers), classes=tuple(classes))
