@@ -30,6 +30,7 @@ def write_predictions(out: Path, rows: Iterable[Row]) -> int:
 
     A CSV file has a line per frame, or a line per atom when there are per-atom values. Extended
     XYZ keeps the input's other labels, and renames one that a prediction replaces to `ref_<key>`.
+    If the input has that label already, it is kept, and the earlier prediction is dropped.
     """
     suffix = out.suffix.lower()
     if suffix not in (".xyz", ".extxyz", ".csv"):
@@ -91,13 +92,20 @@ def _records(
 
 
 def _write_frame(file: TextIO, structure: Structure, per_frame: Values, per_atom: Values) -> None:
-    def renamed(key: str) -> str:
-        return f"ref_{key}" if key in per_frame or key in per_atom else key
+    predicted = {*per_frame, *per_atom}
+    present = {key.casefold() for key in (*structure.info, *structure.arrays)}
+
+    def kept(labels: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            f"ref_{key}" if key in predicted else key: value
+            for key, value in labels.items()
+            if key not in predicted or f"ref_{key}".casefold() not in present
+        }
 
     atoms = structure.to_atoms()
-    for key, value in {**{renamed(k): v for k, v in structure.info.items()}, **per_frame}.items():
+    for key, value in {**kept(structure.info), **per_frame}.items():
         atoms.info[key] = _as_info(key, value)
-    for key, value in {**{renamed(k): v for k, v in structure.arrays.items()}, **per_atom}.items():
+    for key, value in {**kept(structure.arrays), **per_atom}.items():
         column = value.astype(np.int64) if value.dtype.kind == "u" else value  # ASE lacks these.
         atoms.arrays[key] = column.reshape(len(column), -1) if column.ndim > 2 else column
     require("ase.io", "atoms").write(file, atoms, format="extxyz")
