@@ -96,3 +96,56 @@ def test_each_physical_claim_fails_alone(options, broken):
     assert {result.verdict for result in report.results} == {"holds"}
     assert {claim.name for claim in report.claims if claim.verdict != "holds"} == broken
     assert report.status == bool(broken)
+
+
+def atomic_springs(pos, cell, wrap=True):
+    lattice = cell.reshape(-1, 3, 3)[0]
+    between = (pos[:, None] - pos) @ lattice.inverse()
+    offsets = (between - wrap * between.round()) @ lattice
+    overlap = (9 - offsets.square().sum(-1)).relu()
+    return {
+        "energy": overlap.pow(4).sum(1),
+        "forces": 16 * (overlap[..., None] ** 3 * offsets).sum(1),
+    }
+
+
+def potential_of_arrays(cell="cell", energy="scalar[atom]"):
+    inputs = {"pos": "point[atom]", "cell": cell}
+    outputs = {"energy": energy, "forces": "vector[atom]"}
+    return eq.Contract("T(3) * S(atom)", inputs, outputs, claims=["conservative", "periodic"])
+
+
+@pytest.mark.parametrize(
+    ("wrap", "gain", "broken"),
+    [(True, 1, set()), (True, 1.01, {GRADIENT}), (False, 1, {WRAPPING, DOUBLING})],
+)
+def test_a_batch_of_one_cell_and_energies_for_each_atom(wrap, gain, broken):
+    def model(pos, cell):
+        found = atomic_springs(pos, cell, wrap)
+        return found | {"forces": gain * found["forces"]}
+
+    example = {"pos": 7 * torch.rand(16, 3), "cell": 7 * torch.eye(3)[None]}
+    report = quick(model, potential_of_arrays(), example)
+    assert [claim.name for claim in report.claims] == [GRADIENT, WRAPPING, DOUBLING]
+    assert {claim.name for claim in report.claims if claim.verdict != "holds"} == broken
+
+
+@pytest.mark.parametrize(
+    ("laws", "cells", "remedy"),
+    [
+        ({}, 2, "one structure"),
+        ({"cell": "fixed"}, 1, "as `cell`"),
+        ({"energy": "ignore"}, 1, "scalar energy"),
+    ],
+)
+def test_a_claim_that_cannot_be_tested_does_not_pass(laws, cells, remedy):
+    example = {"pos": 7 * torch.rand(16, 3), "cell": 7 * torch.eye(3).repeat(cells, 1, 1)}
+    report = quick(atomic_springs, potential_of_arrays(**laws), example)
+    assert (report.verdict, report.status) == ("inconclusive", 3)
+    assert remedy in report.remedy
+
+
+def test_a_claim_that_does_not_apply_is_named_in_the_summary():
+    report = quick(LennardJones(), "potential", molecule("NH3"), trials=1)
+    assert report.verdict == "holds"
+    assert "no periodic cell" in str(report)

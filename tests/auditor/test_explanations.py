@@ -216,3 +216,22 @@ def test_a_uniform_field_leaves_the_turns_about_it(axis, left):
 def test_a_cross_product_leaves_the_rotations():
     report = explain(lambda v: v + torch.linalg.cross(v, v.roll(1, 0)), VECTORS, torch.randn(5, 3))
     assert (report.subgroup, report.witness.description) == ("SO(3)", "mirror that reverses x")
+
+
+def test_a_built_in_has_no_line():
+    suspect = eq.audit(torch.relu, VECTORS, torch.randn(5, 3), trials=2).suspect
+    assert (suspect.op, suspect.file) == ("relu", "")
+
+
+def test_an_upward_y_axis_is_a_matter_of_the_contract():
+    layer = sobel()
+
+    def gradient(x):
+        return layer(x) * torch.tensor([1.0, -1])[:, None, None]
+
+    contract, picture = eq.Contract("D(4)", "image", "image(vector)"), torch.rand(1, 1, 9, 9)
+    report = eq.audit(gradient, contract, picture)
+    assert (report.verdict, report.cause) == ("broken", "contract")
+    assert "y runs up" in report.reason
+    assert eq.audit(lambda x: gradient(x.flip(-2)).flip(-2), contract, picture).verdict == "holds"
+    assert eq.audit(lambda x: gradient(x).relu(), contract, picture).cause == "operation"

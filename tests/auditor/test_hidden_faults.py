@@ -120,3 +120,28 @@ def test_points_padded_with_nan(order, verdict):
     contract = eq.Contract("E(3) * S(n)", "point[n]", "scalar")
     report = quick(lambda p: torch.pdist(p[p.isfinite().all(1)], order).sum(), contract, padded)
     assert report.verdict == verdict
+
+
+def test_a_fresh_running_mean_hides_no_fault():
+    norm, vectors = nn.BatchNorm1d(3, affine=False), torch.randn(8, 3)
+    report = quick(norm, VECTORS, vectors)
+    assert (report.verdict, report.witness.perturbed) == ("broken", True)
+    assert not norm.running_mean.any()
+
+
+def test_idle_weights_that_are_frozen_are_named():
+    model = Wired(lambda m, v: v + m.head(v), head=nn.Linear(3, 3, bias=False))
+    nn.init.zeros_(model.head.weight)
+    report = quick(model.requires_grad_(False), VECTORS, torch.randn(8, 3))
+    assert report.verdict == "holds"
+    assert "head.weight" in str(report)
+
+
+@pytest.mark.parametrize("epsilon", [1e-4, 1e-6, 1e-8])
+def test_an_epsilon_on_each_component_is_found_at_its_norm(epsilon):
+    def model(pos):
+        lengths = (pos[:, None] - pos + epsilon).norm(dim=-1)
+        return torch.exp(-lengths).sum(1)
+
+    report = eq.audit(model, eq.Contract("E(3)", "point", "scalar"), torch.randn(8, 3), trials=2)
+    assert (report.verdict, report.suspect.op) == ("broken", "linalg_vector_norm")

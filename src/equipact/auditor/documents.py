@@ -7,6 +7,7 @@ import re
 import textwrap
 from collections.abc import Iterator
 
+from equipact.auditor.method import NO_DISTINCTIONS, OTHER_INPUTS
 from equipact.auditor.report import Report, Result, Suspect
 from equipact.render import Block, Bullets, Code, Document, Facts, Heading, Paragraph, Table
 
@@ -20,6 +21,9 @@ def summary(report: Report) -> Document:
         blocks += _source(report.suspect, context=1)
     if others := report.suspects[1:]:
         blocks.append(Facts([("also", _where(suspect)) for suspect in others[:3]]))
+    if report.status == 0:
+        gaps = (gap for gap in report.untested if gap not in (NO_DISTINCTIONS, OTHER_INPUTS))
+        blocks.append(Facts([("not tested", gap) for gap in gaps]))
     method = report.method
     made = "1 element" if method["elements"] == "1" else f"{method['elements']} elements"
     made += f", {method['model calls']} model calls"

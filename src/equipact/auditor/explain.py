@@ -18,7 +18,7 @@ from equipact.auditor.nearby import jitter
 from equipact.auditor.offgrid import PREFIX, is_off_grid
 from equipact.auditor.outputs import residuals
 from equipact.auditor.places import definition_place
-from equipact.auditor.redeclare import promising_changes
+from equipact.auditor.redeclare import holds_with_y_up, promising_changes
 from equipact.auditor.report import Cause, Layer, Suspect
 from equipact.auditor.subgroups import group_text, largest_subgroup
 from equipact.auditor.survey import Survey
@@ -161,6 +161,13 @@ def _wrong_declaration(main: Finding, probes: Sequence[Probe]) -> Explanation | 
                     f"The model is exact if {leaf.name} is {change.law} and not {leaf.law}.",
                     f"Declare {leaf.name} as {change.law}, if that is what it is meant to be.",
                 )
+    on_grid = (p.element for p in probes if not is_off_grid(survey.inputs, p.element))
+    if holds_with_y_up(survey, on_grid, name):
+        return Explanation(
+            "contract",
+            "The model is exact if y runs up, as in e2cnn and escnn. In `image` it runs down.",
+            "Audit a function that reverses the rows, .flip(-2), of each image in and out.",
+        )
     return None
 
 

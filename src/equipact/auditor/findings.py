@@ -116,6 +116,12 @@ def judge(rounding: Rounding, name: str, trials: Sequence[Trial]) -> Finding:
         reason = f"No {factor} moves the example, so the test could not fail."
         return replace(found, reason=reason, vacuous=True)
     if blurred or floor > _BLURRED:
+        if rounding.is_noise(name):
+            reason = (
+                f"{name} is zero but for rounding, on nearby inputs too, so the test could not "
+                "fail. For the forces in a cell of one atom, use a supercell."
+            )
+            return replace(found, reason=reason, vacuous=True)
         reason = f"The noise in {name} could hide a defect of {floor:.0e}."
         return replace(found, cause="rounding", reason=reason)
     return replace(found, verdict="holds", cause=None)

@@ -47,7 +47,7 @@ def take(tensor: Tensor, g: Element, reorders: bool) -> Fingerprint:
             whole = whole.unique(return_counts=True)[1]
         return Fingerprint(magnitude(whole.double()), tensor.numel(), 0.0)
     found = Fingerprint(magnitude(tensor), tensor.numel(), epsilon(tensor))
-    if g.translation is not None and not tensor.is_complex():
+    if (g.translation is not None or g.matrix is not None) and not tensor.is_complex():
         places = torch.arange(min(_SAMPLES, tensor.numel()), device=tensor.device)
         if tensor.numel() > _SAMPLES:
             places = places * 2_654_435_761 % tensor.numel()
@@ -82,6 +82,19 @@ def mismatch(before: Fingerprint, after: Fingerprint, g: Element) -> float:
         spread = max(scale, before.distance, after.distance) or 1.0
         found = max(found, abs(before.distance - after.distance) / spread)
     return found
+
+
+def hidden_drift(before: Fingerprint, after: Fingerprint, g: Element) -> float:
+    """A small change of the entries that cancels in the norm, or 0.
+
+    An epsilon added to offsets does that to distances: what (i, j) gains, (j, i) loses.
+    """
+    a, b = before.samples, after.samples
+    if a is None or b is None or a.shape != b.shape or g.translation is not None:
+        return 0.0
+    drift = float((b - a).norm() / (a.norm() or 1.0))
+    cancels = abs(signed_change(before, after, g)) < max(10 * drift**2, 1e-14)
+    return drift if cancels and drift < 0.01 else 0.0
 
 
 def _unlike_points(before: Fingerprint, after: Fingerprint, translation: np.ndarray) -> float:

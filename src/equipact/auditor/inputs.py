@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,7 +14,16 @@ import torch
 from torch import Tensor
 
 from equipact.auditor.constraints import constrained
-from equipact.auditor.values import as_tensor, centred, difference, epsilon, finite, norm, widen
+from equipact.auditor.values import (
+    EPS32,
+    as_tensor,
+    centred,
+    difference,
+    epsilon,
+    finite,
+    norm,
+    widen,
+)
 from equipact.contracts import Contract
 from equipact.contracts.containers import Path, replace_leaves
 from equipact.contracts.leaves import Laws, Leaf, number_kind
@@ -22,6 +32,9 @@ from equipact.groups import Domain, Element
 from equipact.laws import Image, fixed, ignore, point
 from equipact.laws.rep import fields_of
 from equipact.laws.structure import Batch, Custom, Index
+
+_CLUSTERED = 10
+_SAMPLED_POINTS = 32
 
 
 @dataclass(frozen=True)
@@ -103,6 +116,17 @@ class Inputs:
             return 1.0
         return norm(centred(self.points)) / len(self.points) ** 0.5 or 1.0
 
+    @cached_property
+    def spacing(self) -> float:
+        """About the distance between neighbouring points."""
+        if self.points is None:
+            return 1.0
+        count, dim = self.points.shape
+        even = float(self.length / count ** (1 / dim))
+        # Far padding, or a second molecule far off, makes the cloud seem much thinner than it is.
+        nearest = _neighbour_distance(self.points)
+        return nearest if 0 < _CLUSTERED * nearest < even else even
+
     def domain(self) -> Domain:
         canvas = next(((leaf.shape[-1], leaf.shape[-2]) for leaf in self.images), None)
         centre = None if self.points is None else self.points.mean(0).numpy()
@@ -129,6 +153,13 @@ class Inputs:
         for leaf in self.leaves:
             if leaf.law.bare == Batch(axis):
                 return as_tensor(leaf.value).numpy()
+        for leaf in self.arrays:
+            law = leaf.law.bare
+            if isinstance(law, Index) and law.along == axis and law.target != axis and leaf.shape:
+                # An edge belongs to the graph of its first end.
+                ends = as_tensor(leaf.value).reshape(-1, leaf.shape[-1])[0].long().numpy()
+                if any(other.law.bare == Batch(law.target) for other in self.leaves):
+                    return self._graphs_along(law.target).take(ends, mode="clip")
         if axis in lengths:
             return np.zeros(lengths[axis], dtype=int)
         for leaf in self.arrays:
@@ -144,6 +175,17 @@ def as_arguments(laws: Laws, example: Any) -> Any:
     """A lone value stands for a tuple of one positional argument."""
     lone = isinstance(laws, tuple) and not isinstance(example, tuple | dict)
     return (example,) if lone else example
+
+
+def _neighbour_distance(points: Tensor) -> float:
+    """The median over a sample of distinct points. Those within rounding count as one."""
+    sample = np.random.default_rng(0).permutation(len(points))[:_SAMPLED_POINTS]
+    nearest = []
+    for centre in points[sample].unique(dim=0):
+        distances = (points - centre).norm(dim=1)
+        apart = distances[distances > 10 * EPS32 * norm(centre)]
+        nearest += [float(apart.min())] if len(apart) else []
+    return statistics.median_low(nearest) if nearest else 0.0
 
 
 def _in_float64(value: Any) -> Any:

@@ -109,6 +109,7 @@ class _Comparison:
         self.first, self.second = traces
         self.mismatch = {node: self._mismatch(node) for node in self.first.nodes.values()}
         self.noise = self._noise(survey)
+        self._flag_drifting_lengths()
 
     def walk_back(self, ends: list[Node]) -> Location:
         ancestors = _ancestors(ends)
@@ -147,6 +148,17 @@ class _Comparison:
     def _mismatch(self, node: Node) -> float:
         twin = self.second.nodes.get(node.key)
         return fingerprints.mismatch(node.fingerprint, twin.fingerprint, self.g) if twin else 1.0
+
+    def _flag_drifting_lengths(self) -> None:
+        """A length should not change at all, and neither should what is made of it."""
+        drifting: set[Node] = set()
+        for key, node in self.first.nodes.items():
+            twin = self.second.nodes.get(key)
+            if twin and (_is_length(node) or drifting.intersection(node.parents)):
+                drift = fingerprints.hidden_drift(node.fingerprint, twin.fingerprint, self.g)
+                if drift > self.noise[node]:
+                    drifting.add(node)
+                    self.mismatch[node] = max(self.mismatch[node], drift)
 
     def _noise(self, survey: Survey) -> dict[Node, float]:
         """How much each change of norm depends on rounding: the same pair, rounded otherwise."""
@@ -217,6 +229,11 @@ class _Comparison:
             Layer(node.place.module, node.op, self.mismatch[node], node in suspects)
             for node in sorted({*nodes, *suspects}, key=lambda node: node.order)
         ]
+
+
+def _is_length(node: Node) -> bool:
+    sums_squares = node.op == "sum" and any(parent.op == "pow" for parent in node.parents)
+    return sums_squares or node.op in ("linalg_vector_norm", "norm", "sqrt")
 
 
 def _follows(node: Node, root: Node) -> bool:

@@ -7,6 +7,9 @@ from equipact.auditor.offgrid import PREFIX, SCORED_DISC
 from equipact.laws import ignore
 from equipact.laws.pixels import INTERPOLATION
 
+NO_DISTINCTIONS = "That any two inputs stay distinguishable: the contract names none."
+OTHER_INPUTS = "Other inputs, accuracy, and robustness: a pass is evidence, not proof."
+
 
 def describe_method(examinations: Sequence[Examination], training: bool) -> dict[str, str]:
     subject = examinations[0].native.subject
@@ -46,16 +49,19 @@ def list_untested(examinations: Sequence[Examination]) -> list[str]:
     untested += [
         f"{leaf.name} has no law, and was passed unchanged."
         for leaf in native.inputs.leaves
-        if not leaf.declared and leaf.law != ignore and leaf.shape
+        if not leaf.declared and leaf.law != ignore
+        if leaf.shape or hasattr(leaf.value, "__dict__")
     ]
     absent = [
         name
         for name in subject.absent_outputs
         if all(name not in e.native.base for e in examinations)
     ]
+    if idle := subject.loan.frozen_dormant_names():
+        untested.append(f"Other values of frozen weights. Idle ones ({idle[-1]}) can hide a fault.")
     untested += [f"{name}, for which the model returned None." for name in absent]
     if native.group.translates and native.inputs.points is None:
         untested.append("Translations: no input is a point, so they moved nothing.")
     if not native.inputs.contract.distinguishes:
-        untested.append("That any two inputs stay distinguishable: the contract names none.")
-    return [*untested, "Other inputs, accuracy, and robustness: a pass is evidence, not proof."]
+        untested.append(NO_DISTINCTIONS)
+    return [*untested, OTHER_INPUTS]

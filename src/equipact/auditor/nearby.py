@@ -8,7 +8,17 @@ from torch import Tensor
 
 from equipact.auditor.constraints import constrained, in_pixel_range
 from equipact.auditor.inputs import Inputs
-from equipact.auditor.values import as_tensor, centred, epsilon, finite, is_real, like, norm, widen
+from equipact.auditor.values import (
+    EPS64,
+    as_tensor,
+    centred,
+    epsilon,
+    finite,
+    is_real,
+    like,
+    norm,
+    widen,
+)
 from equipact.contracts.leaves import Leaf
 from equipact.laws import Image, Law, cell, point
 from equipact.laws.cartesian import Scalar
@@ -17,6 +27,7 @@ from equipact.laws.rep import fields_of
 from equipact.laws.structure import Batch, Index
 
 NEAR = 0.05
+_FLOAT64_ULPS = 2**20
 
 
 class Direction:
@@ -59,9 +70,9 @@ class Direction:
 
     def _reach(self, law: Law, block: Tensor, codes_too: bool) -> Tensor | float:
         if law == point:
-            return spacing(self.inputs)
+            return self.inputs.spacing
         if law == cell and self.inputs.points is not None:
-            return spacing(self.inputs) * block.any(-1, keepdim=True).double()
+            return self.inputs.spacing * block.any(-1, keepdim=True).double()
         if isinstance(law, Scalar | Labels):
             whole = not block.is_complex() and bool((block == block.double().round()).all())
             return 0.0 if not is_real(block) or (whole and not codes_too) else block.abs()
@@ -71,14 +82,6 @@ class Direction:
         return float((spread or norm(block)) / block.numel() ** 0.5) or 1.0
 
 
-def spacing(inputs: Inputs) -> float:
-    """About the distance between neighbouring points."""
-    if inputs.points is None:
-        return 1.0
-    count, dim = inputs.points.shape
-    return float(inputs.length / count ** (1 / dim))
-
-
 def jitter(inputs: Inputs, size: float, rng: np.random.Generator) -> Inputs:
     return Direction(inputs, rng).step(size)
 
@@ -86,7 +89,7 @@ def jitter(inputs: Inputs, size: float, rng: np.random.Generator) -> Inputs:
 def dither(inputs: Inputs, rng: np.random.Generator) -> Inputs:
     """Change the last bits of every number, as another rounding would.
 
-    In float64 it changes enough of them that no number is still one that float32 can hold.
+    In float64 it changes so many that float32 can hold no number, nor any difference of two.
     """
     moving = {leaf.path for leaf in inputs.arrays}
 
@@ -96,7 +99,7 @@ def dither(inputs: Inputs, rng: np.random.Generator) -> Inputs:
         if isinstance(leaf.law.bare, Scalar | Index | Batch) and not value.real.frac().any():
             return leaf.value
         noise = _noise(value, rng)
-        ulps = noise + 2 * noise.sign()
+        ulps = (noise + 2 * noise.sign()) * (_FLOAT64_ULPS if epsilon(value) == EPS64 else 1)
         return like(widen(value) * (1 + epsilon(value) * ulps), leaf.value)
 
     return inputs.map(dithered)

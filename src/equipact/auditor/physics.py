@@ -11,18 +11,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from equipact.auditor.nearby import spacing
+from equipact.auditor.findings import PLAIN_FAILURE
 from equipact.auditor.outputs import Outputs
 from equipact.auditor.report import Claim
 from equipact.auditor.rounding import Rounding
 from equipact.auditor.survey import Survey
 from equipact.auditor.tolerance import Tolerance
 from equipact.auditor.values import as_tensor, like, norm
-from equipact.contracts.leaves import Leaf
+from equipact.contracts.leaves import Leaf, flatten
 from equipact.errors import ContractError
 from equipact.groups import Element
 from equipact.laws import cell, point, scalar, vector
-from equipact.laws.structure import Index
+from equipact.laws.structure import Batch, Index
 
 GRADIENT = "forces are minus the energy's gradient"
 WRAPPING = "wrapping atoms changes nothing"
@@ -49,24 +49,40 @@ class Potential:
         )
         totals = (n for n, r in outputs if r.law.bare == scalar and set(r.law.axes) <= {"_"})
         arrows = (n for n, r in outputs if r.law.bare == vector and r.leaf.shape == clouds[0].shape)
-        self.energy, self.forces = next(totals, None), next(arrows, None)
+        self.total, self.forces = next(totals, None), next(arrows, None)
+        # Energies for each atom add up to the energy.
+        scalars = [name for name, reading in outputs if reading.law.bare == scalar]
+        named = [name for name in scalars if "energ" in name.casefold()] or scalars
+        self.energy = self.total if self.total in named else next(iter(named), None)
 
     def claims(self) -> Iterator[Claim | str]:
-        """Each claim, or a sentence on why it was not tested."""
+        """Each claim, or a sentence on why it does not apply to this example."""
         wanted = self.inputs.contract.claims
         if "conservative" in wanted:
-            if self.energy and self.forces:
-                yield self._gradient(self.energy, self.forces)
-            else:
-                yield f"Whether {GRADIENT}: that needs both as outputs."
+            yield self._conservative()
         if "periodic" in wanted:
-            if self.cell is None or len(self.cell.shape) != 2 or not self._periodic_axes():
-                yield "Wrapping and doubling: the example has no periodic cell."
-            elif any(isinstance(leaf.law.bare, Index) for leaf in self.inputs.leaves):
-                yield "Wrapping and doubling: the example brings its own neighbour list."
-            else:
-                yield self._wrapping(as_tensor(self.cell.value).double())
-                yield self._doubling(as_tensor(self.cell.value).double())
+            yield from self._periodic()
+
+    def _conservative(self) -> Claim | str:
+        if self.energy and self.forces:
+            return self._gradient(self.energy, self.forces)
+        if all(reading.law.bare != vector for reading in self.survey.base.values()):
+            return f"Whether {GRADIENT}: the model returns no forces."
+        remedy = "Return a scalar energy, and forces of the positions' shape."
+        return Claim(GRADIENT, "inconclusive", None, remedy)
+
+    def _periodic(self) -> list[Claim | str]:
+        if all(law.bare != cell for law in flatten(self.inputs.contract.inputs).values()):
+            remedy = "Declare the input that holds the lattice vectors as `cell`."
+        elif self.cell is None or not self._periodic_axes():
+            return ["Wrapping and doubling: the example has no periodic cell."]
+        elif len(cells := self._cells()) > 1:
+            remedy = "Give an example with one structure."
+        elif any(isinstance(leaf.law.bare, Index) for leaf in self.inputs.leaves):
+            remedy = "Build the neighbour list inside the model, or a function around it."
+        else:
+            return [self._wrapping(cells[0]), self._doubling(cells[0])]
+        return [Claim(name, "inconclusive", None, remedy) for name in (WRAPPING, DOUBLING)]
 
     def _gradient(self, energy: str, forces: str) -> Claim:
         """The energy's change along a short path against the work done, by Simpson's rule."""
@@ -82,7 +98,7 @@ class Potential:
             unit = direction / norm(direction)
             paths = []
             for share in _STEPS:
-                step = share * spacing(self.inputs)
+                step = share * self.inputs.spacing
                 behind, ahead = (self._displaced(sign * step * unit) for sign in (-1, 1))
                 ends = float(((behind[forces].value + ahead[forces].value) * unit).sum())
                 middle = float((force * unit).sum())
@@ -120,20 +136,18 @@ class Potential:
 
         def doubled(leaf: Leaf) -> Any:
             if leaf is self.cell:
-                return like(
-                    lattice * (1 + (torch.arange(len(lattice)) == axis))[:, None], leaf.value
-                )
-            if atom not in leaf.law.axes:
+                longer = lattice * (1 + (torch.arange(len(lattice)) == axis))[:, None]
+                return like(longer.reshape(leaf.shape), leaf.value)
+            axes = (leaf.law.axis,) if isinstance(leaf.law, Batch) else leaf.law.axes
+            if atom not in axes:
                 return leaf.value
             shift = lattice[axis] if leaf is self.positions else 0
-            return like(repeated(as_tensor(leaf.value), leaf.law.axes, shift), leaf.value)
+            return like(repeated(as_tensor(leaf.value), axes, shift), leaf.value)
 
         if atom is None:
             return Claim(DOUBLING, "inconclusive", None, "Name the atom axis, as in point[atom].")
         expected = {
-            name: replace(
-                r, value=repeated(r.value, r.law.axes) * (2 if name == self.energy else 1)
-            )
+            name: replace(r, value=repeated(r.value, r.law.axes) * (2 if name == self.total else 1))
             for name, r in self.survey.base.items()
         }
         found = self.survey.call(self.inputs.map(doubled), "the doubled cell")
@@ -151,9 +165,14 @@ class Potential:
             and gap.norm > 2 * (gap.storage + self.rounding.noise(name, far))
         ]
         failures.sort(key=lambda failure: failure.verdict != "broken")
-        return (
-            failures[0] if failures else Claim(claim, "holds", max(g.defect for g in gaps.values()))
+        if failures:
+            return failures[0]
+        telling = (
+            gap.defect
+            for name, gap in gaps.items()
+            if gap.defect < PLAIN_FAILURE or not self.rounding.is_noise(name)
         )
+        return Claim(claim, "holds", max(telling, default=None))
 
     def _failed(self, claim: str, output: str, defect: float, largest: float) -> Claim:
         tolerance = self.tolerances.get(output)
@@ -173,7 +192,10 @@ class Potential:
 
         return self.survey.call(self.inputs.map(move), "displaced atoms")
 
-    def _periodic_axes(self) -> list[int]:
+    def _cells(self) -> Tensor:
         assert self.cell is not None
-        rows = as_tensor(self.cell.value).any(-1).numpy()
+        return as_tensor(self.cell.value).double().reshape(-1, *self.cell.shape[-2:])
+
+    def _periodic_axes(self) -> list[int]:
+        rows = self._cells().any(-1).any(0).numpy()
         return np.flatnonzero(rows & getattr(self.inputs.nesting, "pbc", True)).tolist()

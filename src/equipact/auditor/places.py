@@ -57,6 +57,8 @@ def current_place(names: Mapping[nn.Module, str]) -> Place:
         frame = frame.f_back
     assert best is not None
     chosen = best[1]
+    if _owner(chosen.f_code.co_filename) == "auditor":  # The model is a script or a built-in.
+        return Place(module or "", "", 0)
     caller = f"{users.f_code.co_filename}:{users.f_lineno}" if users and users != chosen else None
     return Place(module or "", chosen.f_code.co_filename, chosen.f_lineno, caller)
 

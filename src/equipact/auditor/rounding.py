@@ -8,7 +8,7 @@ from itertools import pairwise
 from equipact.auditor.constants import rerounding
 from equipact.auditor.dispatch import intercepting
 from equipact.auditor.inputs import Inputs
-from equipact.auditor.nearby import Direction, dither, jitter, spacing
+from equipact.auditor.nearby import Direction, dither, jitter
 from equipact.auditor.outputs import residuals
 from equipact.auditor.survey import Survey, Trial, stretches
 from equipact.auditor.values import EPS32, norm
@@ -64,6 +64,10 @@ class Rounding:
                 self._noise[g] = {}
         return _MARGIN * self._noise[g].get(name, 0.0)
 
+    def is_noise(self, name: str) -> bool:
+        """Whether the output is zero but for rounding, as the force on a lone atom is."""
+        return 0 < norm(self.survey.base[name].value) < self.noise(name) < 1e-9
+
     def jitter_heals(self, name: str, trial: Trial) -> bool:
         """Whether the error vanishes once the input is moved a little off its special position."""
         g, survey = trial.element, self.survey
@@ -101,7 +105,7 @@ class Rounding:
         if inputs.points is not None:
             far = float(inputs.points.abs().max())
             far += 0.0 if g.translation is None else float(abs(g.translation).max())
-            reach = far / spacing(inputs)
+            reach = far / inputs.spacing
         magnitude = norm(survey.base[name].value) + survey.size[name] * (10 + reach)
         return 100 * max(survey.eps[name], EPS32) * magnitude
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from equipact.contracts.containers import children
+from equipact.contracts.containers import children, is_ragged
 from equipact.laws.base import from_array
 
 EPS32, EPS64 = torch.finfo(torch.float32).eps, torch.finfo(torch.float64).eps
@@ -18,7 +18,7 @@ def as_tensor(value: Any) -> Tensor:
     if isinstance(value, Tensor):
         dense = value.detach() if value.layout == torch.strided else value.detach().to_dense()
         return dense.to("cpu", copy=True)
-    if not isinstance(value, list) and (parts := children(value)):
+    if (not isinstance(value, list) or is_ragged(value)) and (parts := children(value)):
         return torch.cat([widen(as_tensor(part)).flatten() for part in parts.values()])
     array = np.asarray(value)
     if array.dtype.kind not in "biufc":

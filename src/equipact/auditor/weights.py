@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 import torch
 from torch import Tensor, nn
 
-from equipact.auditor.values import norm, random_stream, widen
+from equipact.auditor.values import is_real, norm, random_stream, widen
 from equipact.contracts.containers import is_from
 
 Weights: TypeAlias = Literal["given", "perturbed", "perturbed but not woken"]
@@ -24,16 +24,22 @@ class Loan:
         self.seed = seed
         self.names: dict[nn.Module, str] = {}
         self.trainable: dict[str, Tensor] = {}
+        self.frozen: dict[str, Tensor] = {}
         self._own_modes: dict[nn.Module, bool] = {}
         self._attributes: list[tuple[Any, Any]] = []
         self._tensors: dict[int, tuple[Tensor, Tensor, bool]] = {}
         self._gradients: list[tuple[Tensor, Tensor | None]] = []
         self._lazy: list[nn.Module] = []
+        self._learning: set[int] = set()
+        self._never_frozen: set[int] = set()
 
     def borrow(self, root: nn.Module) -> None:
         for path, module in root.named_modules():
             if module not in self.names:
                 self.names[module], self._own_modes[module] = path, module.training
+                # Frozen, it takes a shortcut that gives padded tokens other values.
+                if isinstance(module, nn.TransformerEncoder) and module.use_nested_tensor:
+                    self._never_frozen.update(map(id, module.parameters()))
                 own = (*module.parameters(recurse=False), *module.buffers(recurse=False))
                 if any(map(nn.parameter.is_lazy, own)):
                     self._lazy.append(module)
@@ -56,20 +62,23 @@ class Loan:
 
     def dormant_names(self) -> list[str]:
         found = (name for name, own in self.trainable.items() if _is_dormant(own))
-        return [name.partition(":")[2].lstrip(".") for name in found]
+        return [name.partition(":")[2] for name in found]
+
+    def frozen_dormant_names(self) -> list[str]:
+        return [name for name, own in self.frozen.items() if _is_dormant(own)]
 
     def freeze(self, frozen: bool) -> None:
         """Frozen weights spare autograd's memory, and still let a model differentiate inputs."""
         for tensor, _, required in self._tensors.values():
-            tensor.requires_grad_(required and not frozen)
+            tensor.requires_grad_(required and (not frozen or id(tensor) in self._never_frozen))
 
     def lend(self, double: bool, weights: Weights) -> None:
         modes = {module: module.training for module in self.names}
         self._restore_attributes()
         rng = random_stream(self.seed, "weights")
-        for tensor, own, trainable in self._tensors.values():
+        for tensor, own, _ in self._tensors.values():
             lent = own.clone()
-            if weights != "given" and trainable and own.numel():
+            if weights != "given" and id(tensor) in self._learning:
                 noise = torch.as_tensor(rng.standard_normal(own.shape)).to(own)
                 if not _is_dormant(own):
                     lent += _PERTURBATION * norm(own.cpu()) / own.numel() ** 0.5 * noise
@@ -101,9 +110,14 @@ class Loan:
             if _can_swap(tensor) and id(tensor) not in self._tensors:
                 self._tensors[id(tensor)] = (tensor, tensor.data, tensor.requires_grad)
                 self._gradients.append((tensor, tensor.grad))
-                if tensor.requires_grad and tensor.numel():
-                    name = f"{len(self.trainable)}:{self.names[module]}.{key}"
-                    self.trainable[name] = tensor.data
+                name = f"{self.names[module]}.{key}".lstrip(".")
+                # Training moves a running mean too, and with no bias nothing else stands for it.
+                is_only_shift = key == "running_mean" and not getattr(module, "affine", True)
+                if (tensor.requires_grad or is_only_shift) and tensor.numel():
+                    self.trainable[f"{len(self.trainable)}:{name}"] = tensor.data
+                    self._learning.add(id(tensor))
+                elif isinstance(tensor, nn.Parameter) and is_real(tensor) and tensor.numel():
+                    self.frozen[name] = tensor.data
                 tensor.data, tensor.grad = tensor.data.clone(), None
 
     def _restore_attributes(self) -> None:

@@ -6,6 +6,7 @@ Foreign types are recognised by name, so their libraries are never imported here
 import copy
 import dataclasses
 from collections.abc import Mapping, MutableMapping
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -36,6 +37,17 @@ def is_field(value: object) -> bool:
     return any(is_from(value, package, "GeometricTensor") for package in ("e2cnn", "escnn"))
 
 
+def is_ragged(value: object) -> bool:
+    """Whether this is a list of rows that differ in length, and so no array."""
+    if not isinstance(value, list | tuple) or not value or not isinstance(value[0], list | tuple):
+        return False
+    try:
+        np.shape(value)
+    except ValueError:
+        return True
+    return False
+
+
 def children(value: Any) -> dict[Any, Any] | None:
     """The parts of a container by key or place; None for a leaf."""
     if isinstance(value, Tensor | np.ndarray):
@@ -53,8 +65,18 @@ def children(value: Any) -> dict[Any, Any] | None:
     if isinstance(value, SimpleNamespace):
         return dict(vars(value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        # What `__post_init__` derives has to move with the fields, so it needs a law too.
+        names = [*(field.name for field in dataclasses.fields(value)), *_attributes(value)]
+        return {name: getattr(value, name) for name in names if not _is_cache(value, name)}
     return None
+
+
+def _attributes(value: Any) -> list[str]:
+    return list(getattr(value, "__dict__", ()))
+
+
+def _is_cache(value: Any, name: str) -> bool:
+    return isinstance(getattr(type(value), name, None), cached_property)
 
 
 def rebuild(value: Any, parts: dict[Any, Any]) -> Any:
@@ -70,6 +92,9 @@ def rebuild(value: Any, parts: dict[Any, Any]) -> Any:
     if isinstance(value, Mapping) and not isinstance(value, MutableMapping):
         return parts
     twin = copy.copy(value)
+    for name in _attributes(twin):
+        if _is_cache(twin, name):
+            del vars(twin)[name]
     for key, part in parts.items():
         if is_from(value, "torch_geometric", "HeteroData") and isinstance(part, dict):
             (twin._global_store if key == "_global_store" else twin[key]).update(part)

@@ -82,6 +82,8 @@ class Contract:
         leaves = list(pair(getattr(self, side), values, side))
         for leaf in leaves:
             leaf.check(self.group)
+            if side == "inputs":
+                leaf.refuse_misreading(self.group)
         return leaves
 
     def act_on_inputs(self, g: Element, inputs: Any) -> Any:

@@ -8,14 +8,24 @@ from difflib import get_close_matches
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from equipact.contracts.containers import Path, children, is_atoms, is_from, is_graph, path_text
+from equipact.contracts.containers import (
+    Path,
+    children,
+    is_atoms,
+    is_from,
+    is_graph,
+    is_ragged,
+    path_text,
+)
 from equipact.errors import ContractError, suggest
 from equipact.groups import Element, Group
-from equipact.laws import Law, batch, fixed, ignore, index, parse_law, scalar
+from equipact.laws import Image, Law, batch, fixed, ignore, index, parse_law, scalar
 from equipact.laws.base import COMPONENTS, Shape
-from equipact.laws.structure import Custom
+from equipact.laws.images import looks_channels_last
+from equipact.laws.structure import Custom, Index
 
 MAX_NESTING = 32
 
@@ -52,15 +62,42 @@ class Leaf:
     def check(self, group: Group) -> None:
         if self.law in (fixed, ignore) or isinstance(self.law.bare, Custom):
             return
-        if number_kind(self.value) is None and not (self.law.bare == scalar and self.shape):
+        # Words in an array can be reordered, so they may be scalars.
+        if number_kind(self.value) is None and not (
+            self.law.bare == scalar and np.asarray(self.value).ndim
+        ):
             raise ContractError(
                 f"{self.name}: {self.law} needs an array, got {type(self.value).__name__}.\n"
-                "Declare it `fixed` or `ignore`, or give its action with eq.custom."
+                "Make it a tensor or a numpy array, declare it `fixed` or `ignore`, "
+                "or give its action with eq.custom."
             )
         try:
             self.law.check(group, self.shape)
         except ContractError as error:
             raise ContractError(f"{self.name}: {self.law} under {group} {error}") from None
+
+    def refuse_misreading(self, group: Group) -> None:
+        """Refuse an input that its law would accept, and take for something else."""
+        law = self.law.bare
+        if isinstance(law, Image) and looks_channels_last(law, group, self.shape):
+            raise ContractError(
+                f"{self.name} has shape {self.shape}, which looks like (height, width, channels).\n"
+                "Put the channels first. If the model wants them last, move them back in a "
+                "function around it."
+            )
+        if isinstance(law, Index) and _is_adjacency(self.value):
+            raise ContractError(
+                f"{self.name} looks like an adjacency matrix, but {law} is a list of indices.\n"
+                f"Declare it scalar[{law.target}, {law.target}]."
+            )
+
+
+def _is_adjacency(value: Any) -> bool:
+    if isinstance(value, Tensor) and value.layout != torch.strided:
+        return True
+    array = value if isinstance(value, Tensor) else np.asarray(value)
+    is_square = array.ndim == 2 and array.shape[0] == array.shape[1] > 2
+    return is_square and bool(((array >= 0) & (array <= 1)).all())
 
 
 def number_kind(value: Any) -> Literal["float", "whole"] | None:
@@ -68,7 +105,7 @@ def number_kind(value: Any) -> Literal["float", "whole"] | None:
     if isinstance(value, Tensor):
         return "float" if value.is_floating_point() or value.is_complex() else "whole"
     numeric = isinstance(value, int | float | complex | list | tuple) or hasattr(value, "__array__")
-    kind = np.asarray(value).dtype.kind if numeric else "O"
+    kind = np.asarray(value).dtype.kind if numeric and not is_ragged(value) else "O"
     return "float" if kind in "fc" else "whole" if kind in "biu" else None
 
 
@@ -108,7 +145,7 @@ def pair(laws: Laws | None, value: Any, side: Side, path: Path = ()) -> Iterator
         return
     if is_from(value, "ase", "Cell"):
         value = value.array
-    whole = isinstance(laws, Law) and (isinstance(laws.bare, Custom) or _is_plain_list(value))
+    whole = isinstance(laws, Law) and (isinstance(laws.bare, Custom) or _is_one_array(value))
     parts = None if whole else children(value)
     if parts is None:
         yield _leaf(laws, value, side, path)
@@ -121,8 +158,12 @@ def pair(laws: Laws | None, value: Any, side: Side, path: Path = ()) -> Iterator
             yield from pair(by_key.get(key), part, side, (*path, key))
 
 
+def _is_one_array(value: Any) -> bool:
+    return _is_plain_list(value) and not is_ragged(value)
+
+
 def _is_plain_list(value: Any) -> bool:
-    """A list of numbers or words, which counts as one array."""
+    """A list of numbers or words, or of such lists."""
     return isinstance(value, list) and all(
         isinstance(item, int | float | str) or _is_plain_list(item) for item in value[:1]
     )

@@ -15,12 +15,11 @@ from equipact.contracts.leaves import Laws, Leaf, Side, implied_laws
 from equipact.errors import ContractError, InputError, suggest
 from equipact.groups import Element, Group
 from equipact.groups.element import Array
-from equipact.laws import Image, Law, Rep, fixed, ignore, scalar
+from equipact.laws import Law, Rep, fixed, ignore, scalar
 from equipact.laws.finite import Labels
+from equipact.laws.images import looks_channels_last
 from equipact.laws.structure import Batch, Custom
 from equipact.symmetrize.motions import with_sample_axis
-
-_MOST_COLOURS = 4
 
 
 @dataclass(frozen=True)
@@ -150,8 +149,7 @@ def _misreading(column: Column, group: Group) -> str:
                 f"{column.name}: {law} swaps classes by their numbers. Give whole numbers that "
                 f"count from 0, or {len(law.flip)} scores on the last axis."
             )
-    is_planar = isinstance(law, Image) and (group.dim or 2) == 2 and first.ndim > 2
-    if is_planar and first.shape[-1] <= _MOST_COLOURS < min(first.shape[-3:-1]):
+    if looks_channels_last(law, group, first.shape):
         return (
             f"{column.name} has shape {first.shape}, which looks like (height, width, channels). "
             "Put the channels first, as numpy.moveaxis(images, -1, 1) does."

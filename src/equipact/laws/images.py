@@ -15,6 +15,8 @@ from equipact.laws.finite import Labels
 from equipact.laws.pixels import move_pixels
 from equipact.laws.rep import Rep
 
+_MOST_COLOURS = 4
+
 
 @final
 @dataclass(frozen=True, repr=False)
@@ -67,3 +69,11 @@ class Image(Law):
 
 
 image = Image()
+
+
+def looks_channels_last(law: Law, group: Group, shape: Shape) -> bool:
+    """Whether `image` would accept this array, and take its colours for columns."""
+    dim = group.dim or 2
+    if not isinstance(law.bare, Image) or len(shape) <= dim:
+        return False
+    return shape[-1] <= _MOST_COLOURS < min(shape[-dim - 1 : -1])
