@@ -112,3 +112,27 @@ def test_the_map_of_a_resnet_is_c4():
     assert feature_map(small, find_stage(small), torch.rand(3, 32, 48)).shape == (1, 16, 4, 6)
     with pytest.raises(eq.InputError, match="feature map"):
         find_stage(timm.create_model("test_vit"))
+
+
+@pytest.mark.parametrize(
+    "lists",
+    [
+        {"train": (0, 14), "valid": (14, 20)},
+        {"Train": (0, 14), "validation": (14, 20)},
+        {"trainval": (0, 20), "val": (14, 20)},
+        {"trainval": (0, 20), "train": (0, 14), "val": (14, 20)},
+        {"trainval": (0, 14), "train": (0, 9), "val": (9, 14), "test": (14, 20)},
+        {"test": (14, 20)},
+        {"train": (0, 14)},
+    ],
+    ids="+".join,
+)
+def test_any_lists_decide_the_split(voc, lists):
+    for path in voc.glob("ImageSets/Main/*"):
+        path.unlink()
+    for name, ends in lists.items():
+        text = "\n".join(f"scene {number}" for number in range(*ends))
+        (voc / "ImageSets/Main" / f"{name}.txt").write_text(text)
+    scenes = read_voc(voc)
+    for part, expected in ((scenes.train, range(14)), (scenes.test, range(14, 20))):
+        assert sorted(int(scene.image.stem.split()[1]) for scene in part) == [*expected]

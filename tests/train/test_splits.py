@@ -79,3 +79,31 @@ def test_the_only_frame_with_an_element_is_trained_on(tmp_path, seed):
     data = prepared("property", data=tmp_path / "a.xyz", target="total", **shares)
     assert 35 in data.metadata["elements"]
     assert sum(sizes(data)) == 10
+
+
+@pytest.mark.parametrize("words", [(0, 1, 2), ("train", "Val", "test")])
+@pytest.mark.parametrize("name", ["classify", "star", "autoencoder"])
+def test_a_split_array_is_kept(tmp_path, name, words):
+    (write_graphs if name == "autoencoder" else write_images)(file := tmp_path / "a.npz", 20)
+    with np.load(file) as stored:
+        arrays = dict(stored)
+    np.savez(file, **arrays, split=np.repeat(words, [9, 4, 7]))
+    data = prepared(name, data=file)
+    assert sizes(data) == [9, 4, 7]
+    assert sorted(data.test.indices if name == "autoencoder" else data.test.rows) == [
+        *range(13, 20)
+    ]
+    np.savez(file, **arrays, split=np.arange(20))
+    with pytest.raises(InputError, match="split must be train, validation or test"):
+        prepared(name, data=file)
+
+
+@pytest.mark.parametrize("words", [("0", "1", "2"), ("train", "validation", "test")])
+def test_a_split_column_of_the_labels_is_kept(tmp_path, words):
+    rows = [f"{n + 1},{n},{word}\n" for n, word in enumerate(np.repeat(words, [5, 3, 4]))]
+    (table := tmp_path / "a.csv").write_text("frame,gap,Split\n" + "".join(reversed(rows)))
+    data = prepared(
+        "property", data=write_molecules(tmp_path / "a.xyz"), labels=table, target="gap"
+    )
+    assert sizes(data) == [5, 3, 4]
+    assert data.test.batch(np.arange(4))["label"].tolist() == [8, 9, 10, 11]

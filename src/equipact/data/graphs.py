@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from equipact.data.arrays import read_arrays
+from equipact.data.stated_splits import split_array
 from equipact.errors import InputError
 
 
@@ -15,6 +16,7 @@ class Graphs:
 
     adjacency: np.ndarray
     mask: np.ndarray
+    split: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.mask)
@@ -59,7 +61,7 @@ def read_graphs(path: Path, most_nodes: int) -> Graphs:
     for fault, places in faults.items():
         if places.any():
             raise InputError(f"{path}: graph {places.any(axis=(1, 2)).argmax() + 1} {fault}.")
-    return Graphs(stored.astype(bool), mask)
+    return Graphs(stored.astype(bool), mask, split_array(arrays, count, path))
 
 
 def erdos_renyi(count: int, rng: np.random.Generator) -> Graphs:

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from equipact.data.arrays import read_arrays
-from equipact.data.image_set import SPLIT_NAMES, UNLABELLED, ImageSet, number_classes
+from equipact.data.image_set import SPLIT_NAMES, SPLITS, UNLABELLED, ImageSet, number_classes
 from equipact.data.images import Shape, check_white, fit
+from equipact.data.stated_splits import split_array
 from equipact.errors import InputError
 
 _ROLES = {
@@ -53,6 +54,10 @@ def read_array_file(path: Path) -> ImageSet:
             labels += [None] * count
         names += [f"{key}[{row}]" for row in range(count)]
         splits += [SPLIT_NAMES.get(split, "train")] * count
+    if (stated := split_array(arrays, len(names), path)) is not None:
+        if any(split for split, _ in keys):
+            raise InputError(f"{path} has both an array split and arrays for each split. Keep one.")
+        splits = [SPLITS[number] for number in stated]
     pixels = np.concatenate(images) if len(images) > 1 else images[0]
     found = ImageSet(
         Pixels(pixels),

@@ -28,7 +28,8 @@ def with_labels(structures: Sequence[Structure], table: Path, target: str) -> li
 
     The label is the column `target`, or the columns `target_x`, `target_xx`, ... as `predict`
     writes them. Rows are matched by a column that names the structures, or else by `frame`.
-    Without such a column, the frames of a single file take the rows in order.
+    Without such a column, the frames of a single file take the rows in order. A column `split`
+    becomes a label too.
     """
     rows = _read_rows(table, target)
     if key := _find_key(structures, rows, table):
@@ -40,10 +41,11 @@ def with_labels(structures: Sequence[Structure], table: Path, target: str) -> li
             f"{table} has {len(rows)} rows for {len(structures)} frames. Give one row for each, "
             "or a column `frame` that numbers them from 1."
         )
-    return [
-        replace(structure, info={**structure.info, target: row.value})
-        for structure, row in zip(structures, rows, strict=True)
-    ]
+    labelled = []
+    for structure, row in zip(structures, rows, strict=True):
+        stated = {"split": row.others["split"]} if "split" in row.others else {}
+        labelled.append(replace(structure, info={**structure.info, **stated, target: row.value}))
+    return labelled
 
 
 def _find_key(

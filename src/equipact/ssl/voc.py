@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from equipact.data.image_set import SPLIT_NAMES
 from equipact.data.images import IMAGE_SUFFIXES, decode
 from equipact.errors import InputError
 
@@ -42,8 +43,9 @@ class Scenes:
 def read_voc(folder: Path) -> Scenes:
     """Read `Annotations`, `JPEGImages` and `ImageSets/Main`, here or up to two folders down.
 
-    It trains on trainval and tests on test; or on train and val; or, with no lists, on four fifths
-    and the rest. An unreadable image and a box with no area are logged and skipped.
+    It tests on the list test, or else val, and trains on the rest of trainval or train. A side with
+    no list takes the unlisted images; failing those, a fifth is drawn for the test. An unreadable
+    image and a box with no area are logged and skipped.
     """
     root = _find_root(folder)
     notes = {p.stem: p for p in sorted(root.glob("Annotations/*")) if p.suffix.lower() == ".xml"}
@@ -82,18 +84,28 @@ def _find_root(folder: Path) -> Path:
 
 
 def _split_names(root: Path, names: list[str]) -> tuple[list[str], list[str]]:
-    lists = {path.stem.casefold(): path for path in root.glob("ImageSets/Main/*.txt")}
-    for pair in (("trainval", "test"), ("train", "test"), ("train", "val")):
-        if all(name in lists for name in pair):
-            train, test = (_lines(lists[name]) for name in pair)
-            if shared := set(train) & set(test):
-                raise InputError(
-                    f"{min(shared)!r} is in both {lists[pair[0]]} and {lists[pair[1]].name}. "
-                    "Take it out of one."
-                )
-            return train, test
-    order = [names[row] for row in np.random.default_rng(0).permutation(len(names))]
-    return order[len(order) // 5 :], order[: len(order) // 5]
+    files: dict[str, Path] = {}
+    for path in (*root.glob("ImageSets/*.txt"), *root.glob("ImageSets/Main/*.txt")):
+        word = path.stem.casefold()
+        if word in SPLIT_NAMES and not word.startswith("unlabel"):
+            files[word if word == "trainval" else SPLIT_NAMES[word]] = path
+    held = next((key for key in ("test", "validation") if key in files), None)
+    choices = ("trainval", "train") if held == "test" else ("train", "trainval")
+    fitted = next((key for key in choices if key in files), None)
+    train = _lines(files[fitted]) if fitted else names
+    if held is None:
+        if unlisted := sorted(set(names) - set(train)):
+            return train, unlisted
+        order = [train[row] for row in np.random.default_rng(0).permutation(len(train))]
+        return order[len(order) // 5 :], order[: len(order) // 5]
+    test = _lines(files[held])
+    shared = set(train) & set(test)
+    if shared and fitted and (fitted, held) != ("trainval", "validation"):
+        raise InputError(
+            f"{min(shared)!r} is in both {files[fitted]} and {files[held].name}. "
+            "Take it out of one."
+        )
+    return [name for name in train if name not in shared], test
 
 
 def _lines(path: Path) -> list[str]:

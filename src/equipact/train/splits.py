@@ -6,7 +6,7 @@ import numpy as np
 
 from equipact.data import Structure
 from equipact.data.elements import elements_of
-from equipact.data.image_set import SPLIT_NAMES, SPLITS
+from equipact.data.stated_splits import SPELLINGS, split_number
 from equipact.errors import InputError
 from equipact.train.config import Config, SplitConfig
 
@@ -49,7 +49,7 @@ def split_structures(
     trained on after all if it has another.
     """
     stated = np.full(len(structures), TRAIN)
-    if any("split" in structure.info for structure in structures):
+    if any(_split_label(structure) is not None for structure in structures):
         stated = np.array([_stated(structure) for structure in structures])
     train, *held_out = split(stated, config)
     if unseen := set(elements_of(structures)) - set(elements_of(structures[i] for i in train)):
@@ -67,13 +67,15 @@ def at_most(indices: np.ndarray, config: Config) -> np.ndarray:
     return np.sort(np.random.default_rng(config.split_seed).permutation(indices)[: config.samples])
 
 
+def _split_label(structure: Structure) -> object:
+    return {key.casefold(): value for key, value in structure.info.items()}.get("split")
+
+
 def _stated(structure: Structure) -> int:
-    value = structure.info.get("split", "missing")
-    if isinstance(value, str) and value.casefold() in SPLIT_NAMES:
-        return SPLITS.index(SPLIT_NAMES[value.casefold()])
-    if np.ndim(value) or value not in (TRAIN, VALIDATION, TEST):
+    value = _split_label(structure)
+    if (number := split_number(value)) is None:
         raise InputError(
-            f"{structure.source}: split must be train, validation or test, or 0, 1 or 2, on every "
-            f"frame. Here it is {value}."
+            f"{structure.source}: split must be {SPELLINGS}, on every frame or in every row of "
+            f"--labels. Here it is {'missing' if value is None else repr(str(value))}."
         )
-    return int(value)
+    return number

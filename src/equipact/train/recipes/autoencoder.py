@@ -118,7 +118,8 @@ class Autoencoder(Recipe[AutoencoderConfig]):
             test, validation, train = np.split(np.arange(len(graphs)), [held_out, 2 * held_out])
         else:
             graphs = read_graphs(config.data, MAX_FULL_GRAPH)
-            train, validation, test = split(np.full(len(graphs), TRAIN), config)
+            stated = np.full(len(graphs), TRAIN) if graphs.split is None else graphs.split
+            train, validation, test = split(stated, config)
             samples = len(train)
         dataset, shapes = _as_dataset(graphs), graphs.fingerprints()
         tested: Dataset = Subset(dataset, test)
@@ -181,4 +182,4 @@ def _pairs(model: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
 
 
 def _as_dataset(graphs: Graphs) -> TensorSet:
-    return TensorSet({name: torch.from_numpy(value) for name, value in vars(graphs).items()})
+    return TensorSet({key: torch.from_numpy(getattr(graphs, key)) for key in ("adjacency", "mask")})
