@@ -9,10 +9,9 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from equipact.cli.flags import FileList, Files, Switch, Texts, show
+from equipact.cli.flags import FileList, Files, Switch, Texts, check_saves, show
 from equipact.cli.loading import load_contract, load_model
 from equipact.errors import ContractError, InputError
-from equipact.render import report_format
 
 
 def audit(
@@ -72,8 +71,7 @@ def audit(
     save
         Also write the report: .html, .json, .md (the contract card) or .txt. Repeatable.
     """
-    for path in save:
-        report_format(path)
+    check_saves(save)
     from equipact import auditor
     from equipact.cli.examples import arrange, read_files
 
@@ -142,9 +140,7 @@ def discover(
     save
         Also write the contract (.toml) or the result (.json, .html, .md, .txt). Repeatable.
     """
-    for path in save:
-        if path.suffix.lower() != ".toml":
-            report_format(path)
+    check_saves(save, ".toml")
     from equipact import auditor
     from equipact.cli.examples import arrange, read_files
     from equipact.contracts.leaves import read_laws

@@ -5,9 +5,8 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from equipact.cli.flags import Files, Switch, TextList, show
+from equipact.cli.flags import Files, Switch, TextList, check_saves, show
 from equipact.cli.loading import load_contract, load_model
-from equipact.render import report_format
 from equipact.user_code import load_object
 
 _MOST_IMAGES = 10_000
@@ -67,8 +66,7 @@ def check_data(
     save
         Also write the report here: .html, .json or .md. May be repeated.
     """
-    for path in save:
-        report_format(path)
+    check_saves(save)
     from rich.console import Console
 
     from equipact import datacheck

@@ -1,7 +1,6 @@
 """`equipact demo`."""
 
-from equipact.cli.flags import Files
-from equipact.render import report_format
+from equipact.cli.flags import Files, check_saves
 
 
 def demo(*, save: Files = ()) -> None:
@@ -12,8 +11,7 @@ def demo(*, save: Files = ()) -> None:
     save
         Also write the first report: .html, .json, .md or .txt. Repeatable.
     """
-    for path in save:
-        report_format(path)
+    check_saves(save)
     import torch
 
     from equipact.auditor import audit

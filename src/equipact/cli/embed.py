@@ -99,7 +99,7 @@ def embed(
     from equipact.train.use import check_out
 
     check_suffix(out, ".npz", ".npy", ".csv")
-    check_out(out, Path(run), overwrite, data)
+    check_out(out, overwrite, data)
     opened = open_encoder(run, device, weights=weights, trusted=encoder)
     side = opened.size if size is None else size
     images = read_images(data, size=side, channels=3, dataset=dataset)

@@ -15,13 +15,14 @@ from equipact import ssl
 from equipact.cli.embed import EncoderOptions
 from equipact.cli.loading import read_state
 from equipact.data import ImageSet, read_images
+from equipact.data.run_files import HISTORY, RECORD
 from equipact.errors import InputError
 from equipact.ssl import tasks
 from equipact.ssl.backbones import RESNETS, import_factory
 from equipact.ssl.exports import read_export
 from equipact.ssl.learner import TrainedEncoder
 from equipact.ssl.results import History
-from equipact.train.run import HISTORY, RECORD, Run, open_run, usable_device
+from equipact.train.run import Run, open_run, usable_device
 from equipact.train.use import own_data
 from equipact.user_code import names_file
 

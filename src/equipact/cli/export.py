@@ -37,7 +37,7 @@ def export(run: Path, *, out: Path, encoder: str | None = None, overwrite: Switc
             "be exported. Use this one through equipact predict, or eq.load in Python."
         )
     check_suffix(out, ".pt2", *((".safetensors", ".pt", ".pth") if is_encoder else ()))
-    check_out(out, run, overwrite)
+    check_out(out, overwrite)
     import_factory(encoder)
     model: Any = record.load_model()
     shape = [3, model.size, model.size] if is_encoder else record.metadata["shape"]

@@ -5,10 +5,9 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from equipact.cli.flags import Files, Switch, show
+from equipact.cli.flags import Files, Switch, check_saves, show
 from equipact.cli.loading import load_model
 from equipact.errors import InputError
-from equipact.render import report_format
 
 if TYPE_CHECKING:
     from equipact.data import Structure
@@ -64,8 +63,7 @@ def rollout(
     save
         Also write the report here: .html (with plots), .json or .md. May be repeated.
     """
-    for path in save:
-        report_format(path)
+    check_saves(save)
     from equipact.train import open_run
 
     run = open_run(model) if Path(model).is_dir() or ":" not in model else None

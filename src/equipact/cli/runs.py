@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from equipact import render
 from equipact.cli.embed import EncoderOptions
-from equipact.cli.flags import Files, Switch
+from equipact.cli.flags import Files, Switch, check_saves
 from equipact.errors import InputError
 
 
@@ -47,7 +47,7 @@ def evaluate(
     from equipact.cli.encoders import evaluate_encoders, is_encoder
     from equipact.train.card import describe_evaluation
 
-    _check_report_paths(save, run)
+    check_saves(save)
     if labels is None and is_encoder(str(run)):
         found = evaluate_encoders(str(run), data, split, device, options or EncoderOptions())
         _show(found.document(pictures=False), found.to_dict(), (), json)
@@ -103,16 +103,8 @@ def card(run: Path, *, save: Files = (), json: Switch = False) -> None:
     """
     from equipact.train.card import model_card
 
-    _check_report_paths(save, run)
+    check_saves(save)
     _show(*model_card(run), save, json)
-
-
-def _check_report_paths(paths: tuple[Path, ...], folder: Path) -> None:
-    from equipact.train.run import check_not_own
-
-    for path in paths:
-        render.report_format(path)
-        check_not_own(folder, path)
 
 
 def _show(

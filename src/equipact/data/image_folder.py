@@ -12,6 +12,7 @@ from torch import Tensor
 
 from equipact.data.image_set import SPLIT_NAMES, ImageSet, common_shape, number_classes
 from equipact.data.images import IMAGE_SUFFIXES, Shape, check_white, decode, fit
+from equipact.data.run_files import belongs_to_run
 from equipact.errors import InputError
 
 CACHE_BYTES = 2**29
@@ -83,7 +84,7 @@ def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
             continue
         if entry.is_dir():
             found += _walk(Path(entry), above | {real})
-        elif entry.name.lower().endswith(IMAGE_SUFFIXES):
+        elif entry.name.lower().endswith(IMAGE_SUFFIXES) and not belongs_to_run(Path(entry)):
             found.append(Path(entry))
     return found
 

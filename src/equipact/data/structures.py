@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from equipact.data.packed import read_packed
+from equipact.data.run_files import belongs_to_run
 from equipact.data.structure import Structure
 from equipact.data.xyz import COMPRESSED, open_text, parse_frame, read_xyz, text_lines
 from equipact.errors import InputError, require
@@ -40,10 +41,10 @@ def read_structures(path: str | os.PathLike[str]) -> Iterator[Structure]:
 
 
 def _is_data(file: Path) -> bool:
-    """Leave out notes, and what file managers and editors leave behind."""
+    """Leave out notes, a run's files, and what file managers and editors leave behind."""
     name = file.name.casefold()
     stray = name.startswith(".") or name in ("thumbs.db", "desktop.ini")
-    return file.is_file() and not (stray or name.endswith(("~", *_NOTES)))
+    return file.is_file() and not (stray or belongs_to_run(file) or name.endswith(("~", *_NOTES)))
 
 
 def _by_name(file: Path) -> tuple[str, str]:

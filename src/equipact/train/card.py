@@ -6,10 +6,10 @@ from typing import Any
 
 import tomli_w
 
+from equipact.data import run_files as files
 from equipact.data.elements import symbols_of
 from equipact.errors import InputError
 from equipact.render import Block, Code, Document, Facts, Heading, Paragraph, Picture
-from equipact.train import run as files
 from equipact.train.run import Run, open_run, resume_command
 from equipact.train.storage import FORMAT, read_json
 

@@ -8,11 +8,11 @@ from typing import Any, Self
 from rich import progress as bars
 from rich.console import Console
 
+from equipact.data.run_files import HISTORY, TENSORBOARD
 from equipact.errors import InputError
 from equipact.render import plots
 from equipact.train.batches import Plan
 from equipact.train.checkpoint import Row
-from equipact.train.run import HISTORY, TENSORBOARD
 from equipact.train.storage import write_text
 
 

@@ -12,13 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from equipact.data.run_files import CHECKPOINT, WEIGHTS
 from equipact.train.batches import InOrder, Plan, reseed, seeded, to_device, training_batches
 from equipact.train.checkpoint import Row, State
 from equipact.train.engine import Interrupted, TrainingError, explaining_memory_errors, on_leader
 from equipact.train.journal import Journal
 from equipact.train.optimisers import learning_rate
 from equipact.train.recipe import Batch, Data, Metrics
-from equipact.train.run import CHECKPOINT, WEIGHTS, Run, resume_command
+from equipact.train.run import Run, resume_command
 from equipact.train.storage import write_tensors
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from equipact.train import run as files
+from equipact.data import run_files as files
 from equipact.train.journal import learning_curve, write_history
 from equipact.train.loop import Loop
 from equipact.train.storage import FORMAT, replacing, write_json

@@ -14,6 +14,7 @@ import tomli_w
 import torch
 from torch import nn
 
+from equipact.data.run_files import CONFIG, RECORD, WEIGHTS
 from equipact.errors import InputError
 from equipact.train.batches import seeded
 from equipact.train.config import Config
@@ -28,21 +29,6 @@ from equipact.train.storage import (
     write_json,
     write_text,
 )
-
-RECORD = "run.json"
-CONFIG = "config.toml"
-CONTRACT = "contract.toml"
-WEIGHTS = "weights.safetensors"
-CHECKPOINT = "checkpoint.safetensors"
-HISTORY = "metrics.csv"
-CURVE = "curve.png"
-METRICS = "metrics.json"
-AUDIT = "audit.json"
-AUDIT_PAGE = "audit.html"
-TENSORBOARD = "tensorboard"
-RESULTS = (METRICS, AUDIT, AUDIT_PAGE, CURVE)
-# The record comes last, so that a folder that is cleared halfway is still known as a run.
-FILES = (CHECKPOINT, WEIGHTS, *RESULTS, HISTORY, TENSORBOARD, CONTRACT, CONFIG, RECORD)
 
 
 @dataclass(frozen=True)
@@ -157,12 +143,6 @@ def load(folder: str | Path, *, device: str | torch.device = "cpu") -> nn.Module
 
 def resume_command(folder: Path) -> str:
     return f"equipact train --resume --out {shlex.quote(str(folder))}"
-
-
-def check_not_own(folder: Path, path: Path) -> None:
-    """Refuse to write a result over one of a run's files."""
-    if path.resolve() in [(folder / name).resolve() for name in FILES]:
-        raise InputError(f"{path} is one of the run's own files. Give another name.")
 
 
 def remove_files(folder: Path, names: tuple[str, ...]) -> None:

@@ -8,8 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from equipact.data import run_files as files
 from equipact.errors import InputError, require
-from equipact.train import run as files
 from equipact.train.card import describe_classes
 from equipact.train.config import Config
 from equipact.train.engine import TrainingError, launch, on_all, on_leader
@@ -17,7 +17,7 @@ from equipact.train.journal import Journal
 from equipact.train.loop import Loop
 from equipact.train.recipes import find_recipe
 from equipact.train.results import write_results
-from equipact.train.run import Run, open_run
+from equipact.train.run import Run, open_run, remove_files
 from equipact.train.settings import Request, check_paths
 from equipact.train.storage import replacing
 
@@ -129,7 +129,7 @@ def _claim(loop: Loop, held: ExitStack, resuming: bool, overwrite: bool) -> None
             f"{loop.checkpoint} is missing, so this run cannot go on. Its weights still load. "
             "Restore the checkpoint, or start again with --overwrite."
         )
-    files.remove_files(folder, files.RESULTS if resuming else files.FILES)
+    remove_files(folder, files.RESULTS if resuming else files.FILES)
     run.write_record()
     if (contract := loop.recipe.contract(loop.state.model)) is not None:
         with replacing(folder / files.CONTRACT) as partial:

@@ -9,10 +9,11 @@ import torch
 from torch import nn
 
 from equipact.data.image_set import SPLITS
+from equipact.data.run_files import check_not_own
 from equipact.errors import InputError, suggest
 from equipact.train.batches import InOrder, device_of, seeded, to_device
 from equipact.train.recipe import Data, Dataset, Metrics
-from equipact.train.run import Run, check_not_own, open_run
+from equipact.train.run import Run, open_run
 from equipact.train.settings import check_paths
 from equipact.train.storage import FORMAT, replacing
 
@@ -53,11 +54,11 @@ def evaluate(
     }
 
 
-def check_out(out: Path, folder: Path, overwrite: bool, source: Path | None = None) -> None:
-    """Refuse an output that would replace the input, a file of the run, or unasked any other."""
+def check_out(out: Path, overwrite: bool, source: Path | None = None) -> None:
+    """Refuse an output that would replace the input, a file of a run, or unasked any other."""
     if out.is_dir():
         raise InputError(f"--out must be a file, and {out} is a folder.")
-    check_not_own(folder, out)
+    check_not_own(out)
     if out.exists() and source is not None and source.exists() and out.samefile(source):
         raise InputError(f"--out would replace the input, {source}. Give another name.")
     if out.exists() and not overwrite:
@@ -82,7 +83,7 @@ def predict(
     if not source.exists():
         raise InputError(f"{source} does not exist.")
     run = open_run(folder)
-    check_out(out, run.folder, overwrite, source)
+    check_out(out, overwrite, source)
     model = run.load_model(device)
     out.parent.mkdir(parents=True, exist_ok=True)
     with replacing(out) as partial, torch.no_grad(), seeded(run.config.seed, device_of(model)):
