@@ -3,9 +3,11 @@
 import ase.io
 import numpy as np
 import pytest
+from PIL import Image
 
 from equipact.data.graphs import erdos_renyi
 from equipact.errors import InputError
+from equipact.ssl.tasks import read_task
 from equipact.train.recipes import find_recipe
 from tests.train.metals import alloys, written
 from tests.train.samples import molecules, qm9_text, write_molecules, write_particles
@@ -107,3 +109,31 @@ def test_a_split_column_of_the_labels_is_kept(tmp_path, words):
     )
     assert sizes(data) == [5, 3, 4]
     assert data.test.batch(np.arange(4))["label"].tolist() == [8, 9, 10, 11]
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_the_training_data_is_no_test(tmp_path, name):
+    suffix, write, settings = WRITERS[name]
+    write(data := tmp_path / f"data{suffix}", 20)
+    (link := tmp_path / f"link{suffix}").symlink_to(data)
+    pairs = [(data, link), *([(tmp_path, data), (data, tmp_path)] if suffix == ".xyz" else [])]
+    for given, test in pairs:
+        with pytest.raises(InputError, match="both --data and --test"):
+            prepared(name, data=given, test=test, **settings)
+
+
+def test_a_folder_inside_the_data_is_a_test_only_if_it_is_not_learnt(tmp_path):
+    for split, count in {"train": 3, "val": 2, "test": 1}.items():
+        for label, number in np.ndindex(2, count):
+            (folder := tmp_path / split / str(label)).mkdir(parents=True, exist_ok=True)
+            Image.new("L", (8, 8)).save(folder / f"{number}.png")
+    assert sizes(prepared("classify", data=tmp_path, test=tmp_path / "test")) == [6, 4, 2]
+    for split in ("train", "val"):
+        with pytest.raises(InputError, match=rf"{split}.0.0\.png is part of both"):
+            prepared("classify", data=tmp_path, test=tmp_path / split)
+    with pytest.raises(InputError, match="on both sides"):
+        read_task(f"{tmp_path},{tmp_path / 'test'}")
+    write_molecules(tmp_path / "a.xyz", 10)
+    write_molecules(tmp_path / "test/a.xyz", 3)
+    data = prepared("property", data=tmp_path, test=tmp_path / "test", target="total")
+    assert sizes(data) == [9, 1, 3]

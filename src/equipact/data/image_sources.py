@@ -46,3 +46,12 @@ def read_images(
             "If it is an archive, unpack it first."
         )
     return images.resized(size, channels)
+
+
+def origins(images: ImageSet, source: Path) -> set[str]:
+    """Name images that were read from `source`, alike however a path or a link leads to them."""
+    if source.is_dir():
+        return {os.path.realpath(source / name) for name in images.names}
+    file = os.path.realpath(source)
+    is_image = source.suffix.lower() in IMAGE_SUFFIXES
+    return {file if is_image else f"{file}: {name}" for name in images.names}

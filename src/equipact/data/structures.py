@@ -29,15 +29,19 @@ def read_structures(path: str | os.PathLike[str]) -> Iterator[Structure]:
     path = Path(path).expanduser()
     if not path.exists():
         raise InputError(f"{path} does not exist.")
-    files = sorted(filter(_is_data, path.iterdir()), key=_by_name) if path.is_dir() else [path]
     found = False
-    for file in files:
+    for file in structure_files(path):
         for structure in _read_file(file):
             found = True
             yield structure
     if not found:
         hint = " Its sub-folders are not read." if path.is_dir() else ""
         raise InputError(f"{path} holds no structures.{hint}")
+
+
+def structure_files(path: Path) -> list[Path]:
+    """Return the files that `read_structures` reads."""
+    return sorted(filter(_is_data, path.iterdir()), key=_by_name) if path.is_dir() else [path]
 
 
 def _is_data(file: Path) -> bool:

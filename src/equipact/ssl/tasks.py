@@ -12,6 +12,7 @@ from torch import Tensor
 
 from equipact.data import ImageSet, read_images
 from equipact.data.image_catalogue import DATASETS
+from equipact.data.image_sources import origins
 from equipact.data.images import Shape
 from equipact.errors import InputError
 
@@ -94,6 +95,12 @@ def read_task(source: str) -> tuple[str, ImageSet]:
     sets = [read_images(path) for path in paths]
     if len(sets) == 1:
         return paths[0].stem, sets[0]
+    learnt = {name for pair in zip(sets[:-1], paths, strict=False) for name in origins(*pair)}
+    if shared := learnt & origins(sets[-1], paths[-1]):
+        raise InputError(
+            f"{source} would be tested on what it learnt: {min(shared)} is on both sides. Name the "
+            "training folder itself, or only the folder that holds train and test."
+        )
     first, last = (re.split(r"[-_. ]", path.stem) for path in (paths[0], paths[-1]))
     name = "_".join(word for word in first if word in last)
     training = (("train", part) for part in sets[:-1])

@@ -1,12 +1,14 @@
 """Which samples are trained on, and which are held out: one rule for every recipe."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import numpy as np
 
 from equipact.data import Structure
 from equipact.data.elements import elements_of
 from equipact.data.stated_splits import SPELLINGS, split_number
+from equipact.data.structures import structure_files
 from equipact.errors import InputError
 from equipact.train.config import Config, SplitConfig
 
@@ -22,6 +24,9 @@ def split(stated: np.ndarray, config: SplitConfig) -> list[np.ndarray]:
     >>> [len(part) for part in split(np.full(20, TRAIN), config)]
     [13, 2, 5]
     """
+    data: Path | None = getattr(config, "data", None)
+    if data and config.test:
+        check_apart(*({str(f.resolve()) for f in structure_files(p)} for p in (data, config.test)))
     pool, *own = (np.flatnonzero(stated == part) for part in (TRAIN, VALIDATION, TEST))
     if not len(pool):
         raise InputError("The training set is empty: no sample has the split 0, or train.")
@@ -60,6 +65,15 @@ def split_structures(
         held_out = [np.setdiff1d(part, train) for part in held_out]
     parts = [[structures[i] for i in part] for part in (train, *held_out)]
     return parts if test is None else [*parts[:TEST], test]
+
+
+def check_apart(used: set[str], tested: Iterable[str]) -> None:
+    """Refuse a `--test` that holds a file or an image which training or validation uses."""
+    if shared := used.intersection(tested):
+        raise InputError(
+            f"{min(shared)} is part of both --data and --test, so the test would not be held out. "
+            "Give only the training data as --data, or leave out --test."
+        )
 
 
 def at_most(indices: np.ndarray, config: Config) -> np.ndarray:

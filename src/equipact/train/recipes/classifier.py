@@ -20,7 +20,7 @@ from equipact.nn.image.fields import planar_group
 from equipact.train.batches import InOrder, device_of
 from equipact.train.config import Config, Share
 from equipact.train.metrics import Means
-from equipact.train.recipe import Batch, Dataset, Metrics, Recipe
+from equipact.train.recipe import Batch, Metrics, Recipe
 
 CALIBRATION_BINS = 15
 
@@ -146,7 +146,7 @@ class Classifier(Recipe[ConfigT]):
     def audit_example(self, batch: Batch) -> Any:
         return batch["image"]
 
-    def read_dataset(self, path: Path) -> Dataset:
+    def read_dataset(self, path: Path) -> ImageSet:
         images = self._read(path)
         return labelled(images.split("test") or images, path).with_classes(self.metadata["classes"])
 

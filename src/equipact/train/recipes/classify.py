@@ -4,11 +4,12 @@ import numpy as np
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from equipact.data import ImageSet
+from equipact.data.image_sources import origins
 from equipact.errors import InputError
 from equipact.train.config import Share, SplitConfig
 from equipact.train.recipe import Data
 from equipact.train.recipes.classifier import Classifier, ClassifierConfig, labelled
-from equipact.train.splits import at_most
+from equipact.train.splits import at_most, check_apart
 
 LARGEST_DEFAULT_SIDE = 64
 
@@ -49,6 +50,9 @@ class Classify(Classifier[ClassifyConfig]):
         rng = np.random.default_rng(config.split_seed)
         counts = np.bincount(train.labels)
         given = config.test and cls(config, metadata).read_dataset(config.test)
+        if config.data and config.test and given:
+            used = origins(train, config.data) | origins(validation, config.data)
+            check_apart(used, origins(given, config.test))
         if not (given or test):
             train, test = _hold_out(train, counts * config.test_share, rng)
         if not validation:
