@@ -1,7 +1,6 @@
 import csv
 import json
 import re
-import shlex
 import sys
 from pathlib import Path
 
@@ -12,42 +11,24 @@ import torchvision
 from safetensors.torch import save_file
 
 import equipact as eq
-from equipact import cli
 from equipact.data import read_images
 from equipact.ssl import classifiers, tasks
 from equipact.ssl.exports import write_export
 from equipact.ssl.learner import TrainedEncoder
 from equipact.ssl.results import Evaluation, Scores
-from equipact.train import train
 from equipact.train.recipes.star import Star
 from equipact.train.settings import Request
 from tests.ssl.pictures import save_folder, save_npz, striped
+from tests.ssl.running import command, trained
 
 TUTORIAL = Path(__file__).parents[2] / "docs/tutorials/encoder.md"
-TINY = {"width": 2, "experts": 2, "steps": 2, "batch_size": 8, "precision": "32"}
+pytestmark = pytest.mark.usefixtures("quick")
 FACTORY = """
 from torch import nn
 
 def build():
     return nn.Sequential(nn.Conv2d(3, 6, 3), nn.ReLU())
 """
-
-
-@pytest.fixture(autouse=True)
-def quick(monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("equipact.train.results.learning_curve", lambda *_: b"")
-    monkeypatch.setattr("equipact.ssl.equivariance.MOST_VIEWS", 2)
-    monkeypatch.setattr("equipact.ssl.augment.STATISTICS_SAMPLES", 500)
-    monkeypatch.setattr(classifiers, "EPISODES", 20)
-
-
-def trained(data, out="run", **settings):
-    return train("star", out, data=data, progress=False, **TINY | settings)
-
-
-def command(text):
-    return cli.run(shlex.split(text))
 
 
 def test_the_tutorial(caplog, capsys):

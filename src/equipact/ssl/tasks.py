@@ -42,12 +42,21 @@ class Splits:
             if not held_out[split]:
                 chosen = _every_fifth(train.labels)
                 train, held_out[split] = train.subset(~chosen), train.subset(chosen)
-        if len(np.unique(train.labels)) < 2 or not all(held_out.values()):
+        learnt = [images.classes[label] for label in np.unique(train.labels)]
+        if len(learnt) < 2 or not all(held_out.values()):
             raise InputError(
                 f"A linear probe needs 2 classes of 6 labelled images or more, and {name} has "
-                f"{len(images)} labelled image(s) in {len(np.unique(images.labels))} class(es). "
-                "Put each class in a sub-folder, or save an array called labels."
+                f"{len(images.split('train'))} labelled training image(s) in {len(learnt)} "
+                "class(es). Put each class in a sub-folder, or save an array called labels."
             )
+        for split, part in held_out.items():
+            try:
+                part.with_classes(learnt)
+            except InputError as error:
+                raise InputError(
+                    f"A linear probe cannot use the {split} split of {name}: {str(error)[:400]} "
+                    "Name its classes as in training, or take it out."
+                ) from None
         return cls(train, **held_out)
 
 

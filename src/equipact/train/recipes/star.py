@@ -138,7 +138,8 @@ class Star(Recipe[StarConfig]):
         metrics = means.result()
         if not metrics:
             raise InputError("A contrastive loss needs at least 2 held-out images.")
-        if sum(map(len, labels)) > NEIGHBOURS:
+        # With one class, such as a folder `val/images`, every neighbour would be right.
+        if sum(map(len, labels)) > NEIGHBOURS and len(torch.cat(labels).unique()) > 1:
             metrics["knn"] = neighbour_accuracy(torch.cat(features), torch.cat(labels))
         if metrics["spread"] < COLLAPSED_SPREAD:
             logging.getLogger(__name__).warning(
