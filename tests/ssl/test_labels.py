@@ -25,3 +25,15 @@ def test_a_class_that_training_lacks_is_refused(held_out, names, capsys):
     report = json.loads(capsys.readouterr().out)
     assert report["encoders"]["run"]["transfer"] == {}
     assert f"has the class {names[0]!r}" in report["notes"][-1]
+
+
+@pytest.mark.parametrize("count", [20, 34])
+def test_a_few_labels_give_the_runs_own_probe(count, capsys):
+    images, labels = striped(300)
+    images = (images // 16 + 200 * labels[:, None, None, None]).astype(np.uint8)
+    np.savez("a.npz", images=images, labels=np.where(np.arange(300) < count, labels, -1))
+    trained("a.npz", width=4)
+    assert command("evaluate run --no-untrained --json") == 0
+    report = json.loads(capsys.readouterr().out)
+    # One class is dark and one bright, which any features tell apart.
+    assert report["encoders"]["run"]["transfer"]["own labels"]["percent"] == 100

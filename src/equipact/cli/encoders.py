@@ -2,7 +2,7 @@
 
 import csv
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +15,7 @@ from equipact import ssl
 from equipact.cli.embed import EncoderOptions
 from equipact.cli.loading import read_state
 from equipact.data import ImageSet, read_images
+from equipact.data.image_set import SPLITS
 from equipact.data.run_files import HISTORY, RECORD
 from equipact.errors import InputError
 from equipact.ssl import tasks
@@ -176,18 +177,31 @@ def _named(sources: Sequence[str]) -> dict[str, ImageSet]:
 
 
 def _own_images(run: Run, split: str, notes: list[str]) -> tuple[ImageSet, ImageSet]:
-    """Return the images to draw views of, and all of the run's images in its own splits."""
+    """Return the images to draw views of, and all of the run's images in a probe's splits."""
     data = own_data(run)
-    parts = {name: cast(ImageSet, getattr(data, name)) for name in ("train", "validation", "test")}
+    parts = {name: cast(ImageSet, getattr(data, name)) for name in SPLITS}
     whole = tasks.with_splits(*parts.items())
+    probed = whole if _suits_a_probe(whole) else _as_stated(parts.values())
     if len(parts[split]) >= ENOUGH_IMAGES:
-        return parts[split], whole
+        return parts[split], probed
     notes.append(
         f"The run's {split} split has only {len(parts[split]):,} images, so R, P and the experts "
         "were measured on all its images, most of which the encoder has trained on. Give others "
         "with --data."
     )
-    return whole, whole
+    return whole, probed
+
+
+def _suits_a_probe(images: ImageSet) -> bool:
+    """Training holds out labelled images first, which can leave a probe too few to learn from."""
+    labelled = images.labelled()
+    train = labelled.split("train")
+    return 2 * len(train) >= len(labelled) and set(train.labels) == set(labelled.labels)
+
+
+def _as_stated(parts: Iterable[ImageSet]) -> ImageSet:
+    """Join a run's parts under the splits that its data states, without those that it drew."""
+    return tasks.with_splits(*((name, part.split(name)) for part in parts for name in SPLITS))
 
 
 def _history(path: Path) -> History:
