@@ -36,7 +36,7 @@ class EncoderOptions:
     weights
         A state dict for an encoder that is given by name.
     encoder
-        Run this file.py:factory, for a run that was trained with it.
+        Run this file.py:factory, for a run that was trained with it. Can be repeated.
     seed
         Decides the views, the episodes and the detector's training.
     """
@@ -51,7 +51,7 @@ class EncoderOptions:
     untrained: bool = True
     size: int | None = None
     weights: Path | None = None
-    encoder: str | None = None
+    encoder: Texts = ()
     seed: int = 0
 
 
@@ -91,7 +91,7 @@ def embed(
         Replace the output if it exists.
     """
     from equipact import ssl
-    from equipact.cli.encoders import open_encoder
+    from equipact.cli.encoders import open_encoders
     from equipact.data import read_images
     from equipact.ssl.encoders import feature_width
     from equipact.ssl.features import write_features
@@ -100,7 +100,7 @@ def embed(
 
     check_suffix(out, ".npz", ".npy", ".csv")
     check_out(out, overwrite, data)
-    opened = open_encoder(run, device, weights=weights, trusted=encoder)
+    [opened] = open_encoders([run], device, weights, [encoder] if encoder else [])
     side = opened.size if size is None else size
     images = read_images(data, size=side, channels=3, dataset=dataset)
     width = feature_width(opened.encoder, 3, side)

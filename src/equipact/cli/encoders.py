@@ -51,17 +51,16 @@ def is_encoder(word: str) -> bool:
     return is_file or names_file(word) or kind in ("small", "group", "timm", *RESNETS)
 
 
-def open_star_run(folder: Path, device: str, trusted: str | None) -> tuple[Run, TrainedEncoder]:
-    run = open_run(folder)
-    if run.recipe_name != "star":
-        raise InputError(f"{folder} is a run of {run.recipe_name}, and only star trains encoders.")
-    import_factory(trusted)
-    return run, cast(TrainedEncoder, run.load_model(device))
+def open_encoders(
+    words: Sequence[str], device: str, weights: Path | None, trusted: Sequence[str]
+) -> list[Opened]:
+    """Run the `trusted` factories' files, and open each word. `weights` belong to the first."""
+    for factory in trusted:
+        import_factory(factory)
+    return [_open(word, device, None if place else weights) for place, word in enumerate(words)]
 
 
-def open_encoder(
-    word: str, device: str, *, weights: Path | None = None, trusted: str | None = None
-) -> Opened:
+def _open(word: str, device: str, weights: Path | None) -> Opened:
     """Open a star run, an exported file, or a name. Torchvision's and timm's come pretrained."""
     path, name, width, size = Path(word).expanduser(), word, None, USUAL_SIZE
     is_run = path.is_dir() or not is_encoder(word)
@@ -69,11 +68,17 @@ def open_encoder(
     if weights and (is_run or is_export):
         raise InputError(f"{word} has its own weights. --weights is for an encoder's name.")
     if is_run:
-        run, model = open_star_run(path, device, trusted)
+        run = open_run(path)
+        if run.recipe_name != "star":
+            raise InputError(
+                f"{path} is a run of {run.recipe_name}, and only star trains encoders."
+            )
+        model = cast(TrainedEncoder, run.load_model(device))
         return Opened(model, model.size, lambda: _bare(run.new_model()).to(device), run)
-    import_factory(trusted if is_export else word)
     if is_export:
         (name, width, size), weights = read_export(path), path
+    else:
+        import_factory(word)
     downloads = weights is None and name.casefold().partition(":")[0] in ("timm", *RESNETS)
 
     def build(pretrained: bool = False) -> ssl.Encoder:
@@ -111,8 +116,9 @@ def _load(backbone: nn.Module, weights: Path, name: str) -> None:
 def evaluate_encoders(
     word: str, data: Path | None, split: str, device: str, options: EncoderOptions
 ) -> ssl.Evaluation:
-    first = open_encoder(word, device, weights=options.weights, trusted=options.encoder)
-    others = [open_encoder(other, device, trusted=options.encoder) for other in options.against]
+    first, *others = open_encoders(
+        [word, *options.against], device, options.weights, options.encoder
+    )
     opened = dict(zip(_labels([word, *options.against]), [first, *others], strict=True))
     encoders = {name: each.encoder for name, each in opened.items()}
     if options.untrained and first.untrained:

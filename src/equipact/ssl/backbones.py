@@ -58,12 +58,15 @@ def import_factory(name: str | None) -> None:
 
 def _call_factory(name: str) -> nn.Module:
     """A run folder can name a factory, so this imports nothing: a shared run must run no code."""
-    file = Path(name.rpartition(":")[0])
+    file = user_code.file_in(name)
     module = user_code.imported_file(file)
     if module is None:
+        near = file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
         raise InputError(
-            f"This encoder is built by {name}, and loading runs no file on its own. If you trust "
-            f"it, add --encoder {name} to embed, export or evaluate. In Python, import {file.stem}."
+            f"This encoder is built by {name}, and loading runs no file on its own, nor takes "
+            f"another {file.name} for it. If you trust it, add --encoder "
+            f"{user_code.with_file(name, near)} to embed, export or evaluate; if it has moved, "
+            f"give its new place. In Python, import {file.stem}."
         )
     backbone = user_code.call_factory(user_code.member(module, name), name)
     if not isinstance(backbone, nn.Module):

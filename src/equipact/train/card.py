@@ -12,6 +12,7 @@ from equipact.errors import InputError
 from equipact.render import Block, Code, Document, Facts, Heading, Paragraph, Picture
 from equipact.train.run import Run, open_run, resume_command
 from equipact.train.storage import FORMAT, read_json
+from equipact.user_code import file_in, with_file
 
 Result = Mapping[str, Any]
 
@@ -45,6 +46,7 @@ def model_card(folder: Path) -> tuple[Document, dict[str, Any]]:
     settings = run.config.model_dump(mode="json", exclude_none=True)
     # A card is for sharing, so it names the files but not the folders that they were in.
     settings.update({k: Path(settings[k]).name for k in run.config.path_fields() if k in settings})
+    settings.update({k: with_file(v, file_in(v).name) for k, v in run.config.factories().items()})
     blocks: list[Block] = [
         Paragraph((type(run.recipe).__doc__ or "").partition("\n")[0]),
         Facts([*_subject(run, settings, metrics), ("trained", _length(metrics))]),

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import (
     BaseModel,
@@ -20,6 +20,7 @@ from pydantic import (
 )
 
 from equipact.errors import InputError, suggest
+from equipact.user_code import names_file
 
 Optimizer = Literal["adamw", "adam", "sgd", "soap"]
 Schedule = Literal["cosine", "linear", "constant"]
@@ -38,6 +39,9 @@ class Config(BaseModel):
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
     )
+
+    factory_fields: ClassVar[tuple[str, ...]] = ()
+    """The settings that may hold file.py:factory."""
 
     seed: NonNegativeInt = 0
     """Decides the first weights, the data order and every random draw."""
@@ -137,6 +141,11 @@ class Config(BaseModel):
             for name, field in cls.model_fields.items()
             if Path in (field.annotation, *get_args(field.annotation))
         ]
+
+    def factories(self) -> dict[str, str]:
+        """Return the settings that name the user's own code."""
+        values = {name: getattr(self, name) for name in self.factory_fields}
+        return {name: value for name, value in values.items() if names_file(value)}
 
     @field_validator("*", mode="before")
     @classmethod

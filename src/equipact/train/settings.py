@@ -10,6 +10,7 @@ from equipact.errors import InputError, require_extras, suggest
 from equipact.train.config import RESUMABLE, Config
 from equipact.train.recipes import RECIPES, find_recipe
 from equipact.train.run import Run
+from equipact.user_code import file_in, names_file, stands_for, with_file
 
 MAX_FILE_BYTES = 1_000_000
 
@@ -112,18 +113,23 @@ def _with_absolute_paths(
 ) -> dict[str, Any]:
     if empty := [key for key in config_type.path_fields() if settings.get(key) == ""]:
         raise InputError(f"Setting {empty[0]!r} is empty. Give a path, or leave it out.")
-    return {
-        key: (base / Path(value).expanduser()).resolve()
-        if key in config_type.path_fields() and isinstance(value, str | Path)
-        else value
-        for key, value in settings.items()
-    }
+    absolute = dict(settings)
+    for key, value in settings.items():
+        if key in config_type.path_fields() and isinstance(value, str | Path):
+            absolute[key] = (base / Path(value).expanduser()).resolve()
+        elif key in config_type.factory_fields and isinstance(value, str) and names_file(value):
+            absolute[key] = with_file(value, (base / file_in(value)).resolve())
+    return absolute
 
 
 def _check_resumable(run: Run, config: Config) -> None:
     # Data may move: its contents are compared later.
     free = RESUMABLE.union(config.path_fields())
     before = run.config.model_dump()
+    for key, factory in config.factories().items():
+        recorded = file_in(before[key])
+        if with_file(factory, recorded) == before[key] and stands_for(file_in(factory), recorded):
+            free |= {key}
     changed = [
         f"{key} from {before[key]!r} to {value!r}"
         for key, value in config.model_dump().items()

@@ -20,6 +20,7 @@ from equipact.train.results import write_results
 from equipact.train.run import Run, open_run, remove_files
 from equipact.train.settings import Request, check_paths
 from equipact.train.storage import replacing
+from equipact.user_code import file_in, load_object
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
@@ -96,6 +97,11 @@ def _prepare(
     fabric: "Fabric", name: str, config: Config, resumed: Run | None, journal: Journal
 ) -> Loop:
     """Do all that can fail on the user's input, before anything in the folder is touched."""
+    # Not in the recipe, whose `prepare` also reads the data of runs that the user has not trusted.
+    for setting, factory in config.factories().items():
+        if not (file := file_in(factory)).is_file():
+            raise InputError(f"--{setting}: {file} does not exist. Give the place where it is.")
+        load_object(factory)
     data = find_recipe(name).prepare(config)
     run = Run.describe(journal.folder, name, config, data)
     if resumed is not None:

@@ -15,7 +15,7 @@ from equipact.data import ImageSet, read_images
 from equipact.data.image_set import UNLABELLED
 from equipact.errors import InputError
 from equipact.ssl.augment import Augment
-from equipact.ssl.backbones import RESNETS, build_encoder, import_factory
+from equipact.ssl.backbones import RESNETS, build_encoder
 from equipact.ssl.classifiers import NEIGHBOURS, neighbour_accuracy
 from equipact.ssl.heads import Method
 from equipact.ssl.learner import Learner, TrainedEncoder
@@ -31,6 +31,8 @@ _PAPER = {"optimizer": "sgd", "lr": 0.03, "batch_size": 256, "weight_decay": 5e-
 
 
 class StarConfig(Config):
+    factory_fields: ClassVar = ("encoder",)
+
     data: Path
     """A folder of images or an npz file; with --dataset, torchvision's root. No labels needed."""
     dataset: str | None = None
@@ -89,7 +91,6 @@ class Star(Recipe[StarConfig]):
     def prepare(cls, config: StarConfig) -> Data:
         if config.batch_size < 2 * config.processes * config.nodes:
             raise InputError("batch_size must give each process at least 2 images.")
-        import_factory(config.encoder)
         images = read_images(config.data, channels=3, dataset=config.dataset)
         side = max(8, min(images.shape[1:]))
         is_small = config.encoder.casefold().partition(":")[0] in ("small", "group")

@@ -1,0 +1,103 @@
+"""Runs of the user's own encoders."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from tests.ssl.pictures import save_npz, striped
+from tests.ssl.running import command, trained
+
+pytestmark = pytest.mark.usefixtures("quick")
+NET = """# Project {}
+import layers
+from torch import nn
+
+open(__file__ + ".ran", "w").close()
+
+def build():
+    return nn.Sequential(nn.Conv2d(3, 4, 3), layers.Activation())
+"""
+
+
+def forget():
+    """Leave this process as a new one would be."""
+    for name in [name for name in sys.modules if name.startswith("_user_") or name == "layers"]:
+        del sys.modules[name]
+    for mark in Path().rglob("*.ran"):
+        mark.unlink()
+
+
+def fresh(text):
+    forget()
+    return command(text)
+
+
+@pytest.fixture(autouse=True)
+def data(quick, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    save_npz(Path("set.npz"), 12)
+    yield
+    forget()
+
+
+def project(name, activation):
+    Path(name).mkdir()
+    Path(name, "net.py").write_text(NET.format(name))
+    Path(name, "layers.py").write_text(f"from torch.nn import {activation} as Activation")
+    forget()
+    trained("set.npz", f"run_{name}", encoder=f"{name}/net.py:build", width=None)
+
+
+def tanh_features():
+    state = load_file("run_b/weights.safetensors")
+    keys = ("mean", "deviation", "backbone.0.weight", "backbone.0.bias")
+    mean, deviation, *convolution = (state[f"learner.encoder.{key}"] for key in keys)
+    images = torch.from_numpy(striped(12)[0]).permute(0, 3, 1, 2) / 255
+    return torch.conv2d((images - mean) / deviation, *convolution).tanh().mean((2, 3))
+
+
+def test_each_run_is_built_by_its_own_file(capsys):
+    project("a", "ReLU")
+    project("b", "Tanh")
+    assert fresh("embed run_b set.npz --out f.npy --encoder a/net.py:build") == 2
+    assert fresh("evaluate run_a --against run_b --encoder a/net.py:build") == 2
+    assert not Path("b/net.py.ran").exists()
+    assert fresh("train --resume --out run_b --encoder a/net.py:build") == 2
+    assert "--encoder b/net.py:build" in capsys.readouterr().err
+    scores = []
+    for others in ("run_b", "run_a --against run_b --encoder a/net.py:build"):
+        assert fresh(f"evaluate {others} --encoder b/net.py:build --data set.npz --json") == 0
+        scores.append(json.loads(capsys.readouterr().out)["encoders"]["run_b"]["equivariance"])
+    assert scores[0] == scores[1]
+
+
+def test_a_copied_or_moved_project_is_usable(caplog):
+    project("b", "Tanh")
+    shutil.copytree("b", "copy")
+    assert fresh("evaluate run_b --no-untrained --encoder copy/net.py:build") == 0
+    assert not Path("b/net.py.ran").exists()
+    caplog.clear()
+    shutil.rmtree("b")
+    assert fresh("embed run_b set.npz --out f.npy --encoder copy/net.py:build") == 0
+    assert "is used in place of" in caplog.text
+    np.testing.assert_allclose(np.load("f.npy"), tanh_features(), atol=1e-5)
+    assert fresh("train --resume --out run_b --steps 3 --quiet") == 2
+    assert fresh("train --resume --out run_b --steps 3 --quiet --encoder copy/net.py:build") == 0
+
+
+def test_a_factory_is_found_from_any_working_folder(monkeypatch, tmp_path, capsys):
+    project("b", "Tanh")
+    Path("b/s.toml").write_text('recipe = "star"\ndata = "../set.npz"\nencoder = "net.py:build"')
+    assert fresh("train b/s.toml --out other --steps 1 --batch-size 8 --experts 2") == 0
+    monkeypatch.chdir("run_b")
+    assert fresh("train config.toml --out ../again") == 0
+    assert fresh("train --resume --out . --steps 3") == 0
+    capsys.readouterr()
+    assert command("card . --json") == 0
+    assert json.loads(capsys.readouterr().out)["config"]["encoder"] == "net.py:build"
