@@ -40,13 +40,21 @@ def with_file(reference: str, file: Path | str) -> str:
     return f"{file}:{reference.rpartition(':')[2]}"
 
 
-def stands_for(file: Path, recorded: Path) -> bool:
+def _stands_for(file: Path, recorded: Path) -> bool:
     """Say whether a file may be the one that a run recorded: itself, a copy, or moved."""
     if file.name != recorded.name:
         return False
     if not recorded.is_file():
         return True
     return file.is_file() and filecmp.cmp(file, recorded, shallow=False)
+
+
+def is_same_factory(reference: str, recorded: str) -> bool:
+    return (
+        names_file(reference)
+        and with_file(reference, "") == with_file(recorded, "")
+        and _stands_for(file_in(reference).resolve(), file_in(recorded).resolve())
+    )
 
 
 def imported_file(recorded: Path) -> ModuleType | None:
@@ -60,7 +68,7 @@ def imported_file(recorded: Path) -> ModuleType | None:
         """A project that was moved keeps the ends of its paths."""
         return [a == b for a, b in zip(file.parts[::-1], wanted.parts[::-1], strict=False)]
 
-    files = [file for file in modules if stands_for(file, wanted)]
+    files = [file for file in modules if _stands_for(file, wanted)]
     if not files:
         return None
     file = max(reversed(files), key=likeness)

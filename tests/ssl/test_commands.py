@@ -1,6 +1,7 @@
 import csv
 import json
 import re
+import shlex
 import sys
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from equipact.train.recipes.star import Star
 from equipact.train.settings import Request
 from tests.ssl.pictures import save_folder, save_npz, striped
 from tests.ssl.running import command, trained
+from tests.train.store_runs import STORED
 
 TUTORIAL = Path(__file__).parents[2] / "docs/tutorials/encoder.md"
 pytestmark = pytest.mark.usefixtures("quick")
@@ -204,3 +206,23 @@ def test_mistakes_are_explained_and_write_nothing(text, message, capsys):
     assert command(text) == 2
     assert re.search(message, capsys.readouterr().err)
     assert sorted(path.name for path in Path().iterdir()) == ["few.npz", "set.npz"]
+
+
+def test_a_flag_is_applied_or_refused(capsys):
+    np.savez("set.npz", images=striped(50)[0], split=np.repeat([0, 1, 2], [14, 16, 20]))
+    trained("set.npz")
+    for flag, count in {"": 50, "--split validation": 16, "--split test": 20}.items():
+        assert command(f"evaluate run --no-untrained --json {flag}") == 0
+        assert json.loads(capsys.readouterr().out)["images"] == count
+    classifier = shlex.quote(str(STORED / "classify"))
+    for text, flag in [
+        ("evaluate run --data set.npz", "--split test"),
+        (f"evaluate {classifier} --data set.npz", "--split validation"),
+        ("evaluate small --transfer set.npz", "--split test"),
+        ("evaluate run", "--encoder resnet50"),
+        ("embed run set.npz --out f.npy", "--encoder resnet50"),
+        ("export run --out e.pt", "--encoder resnet50"),
+        (f"export {classifier} --out e.pt2", "--encoder net.py:build"),
+    ]:
+        assert command(f"{text} {flag}") == 2
+        assert capsys.readouterr().err.startswith(f"error: {flag.split()[0]} ")

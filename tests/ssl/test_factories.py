@@ -70,6 +70,8 @@ def test_each_run_is_built_by_its_own_file(capsys):
     assert not Path("b/net.py.ran").exists()
     assert fresh("train --resume --out run_b --encoder a/net.py:build") == 2
     assert "--encoder b/net.py:build" in capsys.readouterr().err
+    assert fresh("embed run_b set.npz --out f.npy --encoder b/net.py:other") == 2
+    assert "the encoder here is" in capsys.readouterr().err
     scores = []
     for others in ("run_b", "run_a --against run_b --encoder a/net.py:build"):
         assert fresh(f"evaluate {others} --encoder b/net.py:build --data set.npz --json") == 0

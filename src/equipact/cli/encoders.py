@@ -19,12 +19,12 @@ from equipact.data.image_set import SPLITS
 from equipact.data.run_files import HISTORY, RECORD
 from equipact.errors import InputError
 from equipact.ssl import tasks
-from equipact.ssl.backbones import RESNETS, import_factory
+from equipact.ssl.backbones import RESNETS, check_trusted, import_factory
 from equipact.ssl.exports import read_export
 from equipact.ssl.learner import TrainedEncoder
 from equipact.ssl.results import History
 from equipact.train.run import Run, open_run, usable_device
-from equipact.train.use import own_data
+from equipact.train.use import check_split, own_data
 from equipact.user_code import names_file
 
 USUAL_SIZE = 224
@@ -55,9 +55,18 @@ def open_encoders(
     words: Sequence[str], device: str, weights: Path | None, trusted: Sequence[str]
 ) -> list[Opened]:
     """Run the `trusted` factories' files, and open each word. `weights` belong to the first."""
+    if trusted:
+        check_trusted(trusted, [_encoder_of(word) for word in words])
     for factory in trusted:
         import_factory(factory)
     return [_open(word, device, None if place else weights) for place, word in enumerate(words)]
+
+
+def _encoder_of(word: str) -> str:
+    path = Path(word).expanduser()
+    if path.is_dir() or not is_encoder(word):
+        return str(open_run(path).config.model_dump().get("encoder", "none"))
+    return read_export(path)[0] if path.suffix.lower() == ".safetensors" else word
 
 
 def _open(word: str, device: str, weights: Path | None) -> Opened:
@@ -114,11 +123,16 @@ def _load(backbone: nn.Module, weights: Path, name: str) -> None:
 
 
 def evaluate_encoders(
-    word: str, data: Path | None, split: str, device: str, options: EncoderOptions
+    word: str, data: Path | None, split: str | None, device: str, options: EncoderOptions
 ) -> ssl.Evaluation:
+    check_split(split, data)
     first, *others = open_encoders(
         [word, *options.against], device, options.weights, options.encoder
     )
+    if split and first.run is None:
+        raise InputError(
+            f"--split chooses from a run's own data, and {word} is no run. Use --data."
+        )
     opened = dict(zip(_labels([word, *options.against]), [first, *others], strict=True))
     encoders = {name: each.encoder for name, each in opened.items()}
     if options.untrained and first.untrained:
@@ -182,18 +196,18 @@ def _named(sources: Sequence[str]) -> dict[str, ImageSet]:
     return sets
 
 
-def _own_images(run: Run, split: str, notes: list[str]) -> tuple[ImageSet, ImageSet]:
+def _own_images(run: Run, split: str | None, notes: list[str]) -> tuple[ImageSet, ImageSet]:
     """Return the images to draw views of, and all of the run's images in a probe's splits."""
     data = own_data(run)
     parts = {name: cast(ImageSet, getattr(data, name)) for name in SPLITS}
     whole = tasks.with_splits(*parts.items())
     probed = whole if _suits_a_probe(whole) else _as_stated(parts.values())
-    if len(parts[split]) >= ENOUGH_IMAGES:
-        return parts[split], probed
+    if split or len(data.test or ()) >= ENOUGH_IMAGES:
+        return parts[split or "test"], probed
     notes.append(
-        f"The run's {split} split has only {len(parts[split]):,} images, so R, P and the experts "
+        f"The run's test split has only {len(parts['test']):,} images, so R, P and the experts "
         "were measured on all its images, most of which the encoder has trained on. Give others "
-        "with --data."
+        "with --data, or insist with --split test."
     )
     return whole, probed
 

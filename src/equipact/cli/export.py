@@ -23,7 +23,7 @@ def export(run: Path, *, out: Path, encoder: str | None = None, overwrite: Switc
     overwrite
         Replace the output if it exists.
     """
-    from equipact.ssl.backbones import import_factory
+    from equipact.ssl.backbones import check_trusted, import_factory
     from equipact.ssl.exports import write_export
     from equipact.train import open_run
     from equipact.train.storage import replacing
@@ -38,7 +38,9 @@ def export(run: Path, *, out: Path, encoder: str | None = None, overwrite: Switc
         )
     check_suffix(out, ".pt2", *((".safetensors", ".pt", ".pth") if is_encoder else ()))
     check_out(out, overwrite)
-    import_factory(encoder)
+    if encoder:
+        check_trusted([encoder], [record.config.model_dump()["encoder"]] if is_encoder else [])
+        import_factory(encoder)
     model: Any = record.load_model()
     shape = [3, model.size, model.size] if is_encoder else record.metadata["shape"]
     takes = f"It takes batches of {' x '.join(map(str, shape))} images in [0, 1]"

@@ -15,7 +15,7 @@ def evaluate(
     data: Path | None = None,
     *,
     labels: Path | None = None,
-    split: Literal["train", "validation", "test"] = "test",
+    split: Literal["train", "validation", "test"] | None = None,
     device: str = "cpu",
     audit: bool = True,
     save: Files = (),
@@ -33,7 +33,7 @@ def evaluate(
     labels
         A CSV file with the labels of that file, for a run of the property recipe.
     split
-        Which split of the run's own data.
+        Which split of the run's own data. By default test.
     device
         Where the model runs, such as cuda.
     audit

@@ -1,5 +1,6 @@
 """Encoders by name: the built-in ones, torchvision's, timm's, and the user's own."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -54,6 +55,17 @@ def import_factory(name: str | None) -> None:
     """Run the file of "file.py:factory". Call it only for a name that the user has typed."""
     if name and user_code.names_file(name):
         user_code.load_object(name)
+
+
+def check_trusted(trusted: Sequence[str], encoders: Sequence[str]) -> None:
+    """Refuse an `--encoder` that is the factory of none of these, and so would change nothing."""
+    for given in trusted:
+        if not any(user_code.is_same_factory(given, name) for name in encoders):
+            raise InputError(
+                f"--encoder only names the file.py:factory that a run was trained with, and "
+                f"{given} is not that: the encoder here is {' and '.join(encoders) or 'none'}. "
+                "To use another encoder, give it in place of the run."
+            )
 
 
 def _call_factory(name: str) -> nn.Module:

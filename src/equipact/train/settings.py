@@ -10,7 +10,7 @@ from equipact.errors import InputError, require_extras, suggest
 from equipact.train.config import RESUMABLE, Config
 from equipact.train.recipes import RECIPES, find_recipe
 from equipact.train.run import Run
-from equipact.user_code import file_in, names_file, stands_for, with_file
+from equipact.user_code import file_in, is_same_factory, names_file, with_file
 
 MAX_FILE_BYTES = 1_000_000
 
@@ -126,10 +126,7 @@ def _check_resumable(run: Run, config: Config) -> None:
     # Data may move: its contents are compared later.
     free = RESUMABLE.union(config.path_fields())
     before = run.config.model_dump()
-    for key, factory in config.factories().items():
-        recorded = file_in(before[key])
-        if with_file(factory, recorded) == before[key] and stands_for(file_in(factory), recorded):
-            free |= {key}
+    free |= {key for key, new in config.factories().items() if is_same_factory(new, before[key])}
     changed = [
         f"{key} from {before[key]!r} to {value!r}"
         for key, value in config.model_dump().items()

@@ -25,17 +25,19 @@ def evaluate(
     data: str | Path | None = None,
     *,
     labels: str | Path | None = None,
-    split: Literal["train", "validation", "test"] = "test",
+    split: Literal["train", "validation", "test"] | None = None,
     device: str = "cpu",
     audit: bool = True,
 ) -> dict[str, Any]:
     """Measure a run on all of a labelled file, or on a split of the data that it was trained on.
 
     The metrics are under "test", and the audit of the weights, a separate claim, under "audit".
-    `labels` is a CSV file for `data`, for a recipe that takes one.
+    `labels` is a CSV file for `data`, for a recipe that takes one. `split` is by default "test".
 
     >>> evaluate("runs/ethanol", "hot_frames.xyz")["test"]["force_mae"]  # doctest: +SKIP
     """
+    check_split(split, data)
+    split = split or "test"
     run = open_run(folder)
     model = run.load_model(device)
     if data is None and labels is not None:
@@ -52,6 +54,14 @@ def evaluate(
         "test": metrics,
         "audit": summarise_audit(report, run.recipe.contract(model)) if report else None,
     }
+
+
+def check_split(split: str | None, data: str | Path | None) -> None:
+    if split is not None and data is not None:
+        raise InputError(
+            "--split chooses from the data that a run was trained on. Leave out --data, or leave "
+            f"out --split and give a file or folder with only the {split} samples."
+        )
 
 
 def check_out(out: Path, overwrite: bool, source: Path | None = None) -> None:
