@@ -103,3 +103,40 @@ def test_a_factory_is_found_from_any_working_folder(monkeypatch, tmp_path, capsy
     capsys.readouterr()
     assert command("card . --json") == 0
     assert json.loads(capsys.readouterr().out)["config"]["encoder"] == "net.py:build"
+
+
+AWKWARD = """
+from torch import nn
+
+class Branching(nn.Conv2d):
+    def forward(self, x):
+        return super().forward(x if x.mean() > 0 else -x)
+
+class Untrainable(nn.Conv2d):
+    def forward(self, x):
+        return super().forward(x + None if self.training else x)
+
+def flat(): return nn.Sequential(nn.Conv2d(3, 2, 3, 4), nn.Flatten())
+def one_pixel(): return nn.Sequential(nn.Conv2d(3, 4, 16), nn.InstanceNorm2d(4))
+def branching(): return Branching(3, 4, 3)
+def untrainable(): return Untrainable(3, 4, 3)
+"""
+
+
+@pytest.mark.parametrize(
+    ("name", "then", "words"),
+    [
+        ("one_pixel", None, "cannot take 3 x 16 x 16 images: ValueError"),
+        ("untrainable", None, "x + None"),
+        ("flat", "evaluate run --size 24", "Give --size 16"),
+        ("branching", "export run --out e.pt2", "weights as .safetensors"),
+    ],
+)
+def test_an_awkward_encoder_gets_a_short_error(name, then, words, capsys):
+    Path("awkward.py").write_text(AWKWARD)
+    flag = f"--encoder awkward.py:{name}"
+    status = command(f"train star --data set.npz --out run --steps 1 --batch-size 8 --quiet {flag}")
+    assert (command(f"{then} {flag}") if then else status) == 2
+    message = capsys.readouterr().err
+    assert words in message
+    assert len(message.splitlines()) < 7

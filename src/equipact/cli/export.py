@@ -1,11 +1,13 @@
 """`equipact export`."""
 
+import io
 import json
+from contextlib import redirect_stderr
 from pathlib import Path
 from typing import Any
 
 from equipact.cli.flags import Switch, check_suffix
-from equipact.errors import InputError
+from equipact.errors import InputError, ModelError
 
 
 def export(run: Path, *, out: Path, encoder: str | None = None, overwrite: Switch = False) -> None:
@@ -62,12 +64,22 @@ def export(run: Path, *, out: Path, encoder: str | None = None, overwrite: Switc
 def _write_program(path: Path, model: Any, facts: dict[str, Any]) -> None:
     import torch
 
+    from equipact.ssl.encoders import like_weights
+
     # The archive cannot tell where a channels-last weight ends.
     for weight in model.parameters():
         weight.data = weight.data.contiguous()
-    images = next(model.parameters()).new_zeros(2, *facts["shape"])
-    program = torch.export.export(
-        model.eval(), (images,), dynamic_shapes=({0: torch.export.Dim.AUTO},)
-    )
+    images = like_weights(torch.zeros(2, *facts["shape"]), model)
+    try:
+        with redirect_stderr(io.StringIO()):  # On failure, torch prints the graph so far.
+            program = torch.export.export(
+                model.eval(), (images,), dynamic_shapes=({0: torch.export.Dim.AUTO},)
+            )
+    except Exception as error:
+        reason = str(error).strip().partition("\n")[0][:200]
+        raise ModelError(
+            f"torch.export cannot trace this model: {reason}\nA .pt2 file allows no branch on a "
+            "tensor's values. Remove it, or export an encoder's weights as .safetensors."
+        ) from error
     with path.open("wb") as file:
         torch.export.save(program, file, extra_files={"equipact.json": json.dumps(facts)})

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from equipact.errors import InputError, ModelError
+from equipact.errors import EquipactError, InputError, ModelError
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
@@ -104,9 +104,11 @@ def feature_width(encoder: nn.Module, channels: int, size: int) -> int:
     with frozen(encoder):
         try:
             output = encoder(like_weights(torch.zeros(2, channels, size, size), encoder))
-        except (RuntimeError, AssertionError) as error:
+        except EquipactError:
+            raise
+        except Exception as error:  # The user's own forward may raise anything.
             raise ModelError(
-                f"The encoder cannot take {channels} x {size} x {size} images: {error} "
-                "Give the size that it was built for."
+                f"The encoder cannot take {channels} x {size} x {size} images: "
+                f"{type(error).__name__}: {error}\nMend it, or give the size that it was built for."
             ) from error
     return pooled(output).shape[1]

@@ -81,6 +81,14 @@ def evaluate(
         images = images.resized(size, 3).subset(chosen)
     bare = {n: m.encoder if isinstance(m, Learner) else m for n, m in named.items()}
     results = {name: Scores(feature_width(encoder, 3, size)) for name, encoder in bare.items()}
+    for name, module in named.items():
+        if images and isinstance(module, Learner) and module.augment.size != size:
+            own = module.augment.size
+            if feature_width(module.encoder, 3, own) != feature_width(module.encoder, 3, size):
+                raise InputError(
+                    f"The number of {name}'s features depends on the size of the images, so its "
+                    f"head cannot take them at {size} pixels. Give --size {own}."
+                )
     for encoder in bare.values() if scenes else ():
         require("pycocotools", "vision")
         find_stage(encoder)

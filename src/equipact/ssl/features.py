@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from equipact.data import ImageSet
 from equipact.data.predictions import write_table
-from equipact.errors import ModelError
+from equipact.errors import ModelError, users_code
 from equipact.ssl.encoders import frozen, like_weights, pooled
 
 _PIXELS_AT_ONCE = 2**19
@@ -25,7 +25,7 @@ def image_batches(images: ImageSet, encoder: nn.Module) -> Iterator[Tensor]:
 
 def encode(encoder: nn.Module, images: Tensor) -> Tensor:
     """Return the frozen encoder's (B, d) float32 features of one batch."""
-    with frozen(encoder):
+    with frozen(encoder), users_code("The encoder"):
         features = pooled(encoder(images)).float()
     if not features.isfinite().all():
         raise ModelError("The encoder returned NaN or infinity. Check its weights.")

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import torch
 from torch import Tensor, nn
 
-from equipact.errors import InputError
+from equipact.errors import InputError, users_code
 from equipact.ssl.encoders import frozen, like_weights
 
 LARGEST_STRIDE = 16
@@ -46,7 +46,7 @@ def find_stage(encoder: nn.Module) -> nn.Module:
             hooks.enter_context(stage.register_forward_hook(note))
         try:
             encoder(like_weights(torch.zeros(1, 3, *_TRIAL), encoder))
-        except (RuntimeError, AssertionError) as error:
+        except Exception as error:  # The user's own forward may raise anything.
             problem, found = f"it takes only one size of image ({error})", []
     if not found or found.count(found[-1]) > 1:
         raise InputError(
@@ -62,7 +62,7 @@ def feature_map(encoder: nn.Module, stage: nn.Module, image: Tensor) -> Tensor:
     def stop(_: nn.Module, __: object, output: Tensor) -> None:
         raise _Reached(output)
 
-    with stage.register_forward_hook(stop), frozen(encoder):
+    with stage.register_forward_hook(stop), frozen(encoder), users_code("The encoder"):
         try:
             encoder(like_weights(image[None], encoder))
         except _Reached as reached:

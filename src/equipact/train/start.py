@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from equipact.data import run_files as files
-from equipact.errors import InputError, require
+from equipact.errors import InputError, require, users_code
 from equipact.train.card import describe_classes
 from equipact.train.config import Config
 from equipact.train.engine import TrainingError, launch, on_all, on_leader
@@ -64,6 +64,8 @@ def train(
                 fabric, lambda: _prepare(fabric, request.recipe_name, config, resumed, journal)
             )
             on_leader(fabric, lambda: _claim(loop, held, resumed is not None, overwrite))
+            if factories := ", ".join(config.factories().values()):
+                held.enter_context(users_code(f"Training {factories}"))
             loop.fit(started + 60 * (config.max_minutes or math.inf))
             return on_leader(fabric, lambda: write_results(loop))
     except TrainingError:
