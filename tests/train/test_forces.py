@@ -121,9 +121,8 @@ def test_other_keys_and_units_give_the_same_data(tmp_path, dialect, settings):
 @pytest.mark.usefixtures("no_curve")
 def test_predictions_are_in_the_units_of_the_file(tmp_path):
     frames = [with_a_virial(frame) for frame in alloys(6, periodic=True)]
-    metrics = train_potential(
-        tmp_path, frames, steps=1, energy_unit="kcal/mol", test=tmp_path / "frames.xyz"
-    )
+    copy = written(tmp_path / "copy.xyz", frames)
+    metrics = train_potential(tmp_path, frames, steps=1, energy_unit="kcal/mol", test=copy)
     predict(tmp_path / "run", tmp_path / "frames.xyz", tmp_path / "out.csv")
     rows = list(csv.DictReader((tmp_path / "out.csv").read_text().splitlines()))
     forces = np.array([[float(row[f"forces_{axis}"]) for axis in "xyz"] for row in rows])

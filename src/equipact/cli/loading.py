@@ -59,7 +59,7 @@ def users_frames(error: BaseException) -> str:
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith((package, "<frozen"))
+        if not frame.filename.startswith((package, "<"))
         and "torch" not in Path(frame.filename).parts[-5:-1]
     ]
     return "".join(f"\n  at {f.filename}:{f.lineno}: {f.line}" for f in frames[-3:])

@@ -137,7 +137,8 @@ def _as_labels(array: np.ndarray, count: int, classes: list[str], place: str) ->
         raise InputError(f"{place} must hold whole numbers or class names.")
     if not classes:
         return labels
-    names = {None: None, **{str(number): name for number, name in enumerate(classes)}}
+    names: dict[str | None, str | None] = {str(n): name for n, name in enumerate(classes)}
+    names[None] = None
     if strays := [label for label in labels if label not in names]:
         stray = next((label for label in strays if label not in classes), strays[0])
         raise InputError(

@@ -1,6 +1,7 @@
 """Labelled images for the linear probe and for few-shot episodes, and the paper's suites."""
 
 import re
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -53,8 +54,9 @@ class Splits:
             try:
                 part.with_classes(learnt)
             except InputError as error:
+                reason = textwrap.shorten(str(error), 300)  # It may list a thousand classes.
                 raise InputError(
-                    f"A linear probe cannot use the {split} split of {name}: {str(error)[:400]} "
+                    f"A linear probe cannot use the {split} split of {name}: {reason} "
                     "Name its classes as in training, or take it out."
                 ) from None
         return cls(train, **held_out)
