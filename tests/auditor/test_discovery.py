@@ -65,3 +65,13 @@ def test_no_symmetry():
     found = eq.discover(torch.nn.Linear(3, 2), "vector", torch.randn(5, 3))
     assert found.contract is None
     assert "No symmetry" in str(found)
+
+
+@pytest.mark.parametrize("sizes", [(4, 9), (9, 4)])
+def test_every_example_narrows_the_group(sizes):
+    def model(v):
+        return v + torch.tensor([0.0, 0, 1]) * (len(v) > 8)
+
+    found = eq.discover(model, "vector", [torch.randn(n, 3) for n in sizes], group="SO(3)")
+    assert found.report.verdict == "holds"
+    assert found.lost == ("SO(3)",)

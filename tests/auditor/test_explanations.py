@@ -235,3 +235,33 @@ def test_an_upward_y_axis_is_a_matter_of_the_contract():
     assert "y runs up" in report.reason
     assert eq.audit(lambda x: gradient(x.flip(-2)).flip(-2), contract, picture).verdict == "holds"
     assert eq.audit(lambda x: gradient(x).relu(), contract, picture).cause == "operation"
+
+
+def test_keypoints_from_a_corner_are_a_matter_of_the_contract():
+    def keypoints(x):
+        weights = (5 * x).flatten(-2).softmax(-1).view_as(x)
+        return torch.stack([weights.sum(axis) @ torch.arange(12.0) for axis in (-2, -1)], -1)
+
+    contract, picture = eq.Contract("D(4)", "image", "point"), torch.rand(1, 2, 12, 12)
+    report = eq.audit(keypoints, contract, picture)
+    assert (report.verdict, report.cause) == ("broken", "contract")
+    assert "subtracts (5.5, 5.5)" in report.remedy
+    assert eq.audit(lambda x: keypoints(x) - 5.5, contract, picture).verdict == "holds"
+
+
+def test_single_grey_levels_are_ties():
+    def blur(x):
+        taps = torch.tensor([1.0, 2, 1]) / 4
+        return (F.conv2d(x / 255, (taps[:, None] * taps)[None, None], padding=1) * 255).byte()
+
+    picture = torch.randint(256, (1, 1, 32, 32), dtype=torch.uint8)
+    report = eq.audit(blur, DENSE, picture)
+    assert report.cause == "tie"
+    assert report.defect < 0.01
+    assert eq.audit(blur, DENSE, picture, tolerance=eq.Tolerance(absolute=1)).status == 0
+
+
+def test_turns_about_a_diagonal_are_permutations_of_the_axes():
+    contract = eq.Contract("D(3, axis=[1, 1, 1])", "vector", "vector")
+    report = eq.audit(torch.relu, contract, torch.randn(5, 3))
+    assert report.subgroup == "3 permutations of the axes"

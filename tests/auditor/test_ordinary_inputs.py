@@ -128,3 +128,40 @@ def test_a_transformer_with_padded_tokens_runs_as_it_does_for_its_user():
     example = {"src": torch.randn(2, 6, 4), "src_key_padding_mask": padded}
     contract = eq.Contract("S(n)", dict.fromkeys(example, "scalar[_, n]"), "scalar[_, n]")
     assert quick(model, contract, example).verdict == "holds"
+
+
+@pytest.mark.parametrize("law", ["index(target)[query]", "index(target, query)"])
+@pytest.mark.parametrize(("shift", "verdict"), [(0, "holds"), (1, "broken")])
+def test_a_match_for_each_query_keeps_its_place(law, shift, verdict):
+    def match(queries, targets):
+        return torch.cdist(queries, targets).argmin(1).roll(shift)
+
+    contract = eq.Contract("E(3) * S(query) * S(target)", ("point[query]", "point[target]"), law)
+    assert quick(match, contract, (torch.randn(9, 3), torch.randn(12, 3))).verdict == verdict
+
+
+@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("shape", [(6, 8, 3), (1, 48, 3)])
+def test_nearly_equal_frames_in_a_model_that_has_only_float32(shape, seed):
+    def energy(frames):
+        points = np.asarray(frames, dtype="float32")
+        offsets = points[:, :, None] - points[:, None]
+        return np.exp(-(offsets**2).sum(-1) / 4).sum((1, 2))
+
+    start, drift = np.random.default_rng(seed).normal(size=(2, 8, 3))
+    frames = 1.5 * start + 0.001 * drift * np.arange(6)[:, None, None]
+    contract = eq.Contract("E(3)", "point", "scalar")
+    assert quick(energy, contract, frames.reshape(shape).astype("float32")).verdict == "holds"
+
+
+def test_far_padding_among_packed_columns():
+    def pulled(columns):
+        pos, mask = columns[:, :3], columns[:, 3]
+        offsets = pos[:, None] - pos
+        weights = torch.exp(-offsets.abs().sum(-1)) * mask[:, None] * mask
+        return pos + 0.1 * (weights[..., None] * offsets).sum(1)
+
+    columns = torch.cat([torch.randn(8, 3), torch.ones(8, 1)], 1)
+    columns[6:] = torch.tensor([1e6, 1e6, 1e6, 0])
+    contract = eq.Contract("E(3)", "(point + scalar)", "point")
+    assert quick(pulled, contract, columns).verdict == "broken"

@@ -77,6 +77,20 @@ def arbitrary_sign(survey: Survey, location: Location, output: str) -> Diagnosis
     return None
 
 
+def grey_levels(survey: Survey, g: Element, output: str, root: Root | None) -> Diagnosis | None:
+    """Is the error single grey levels, which first show where the output is cast to bytes?"""
+    is_cast = root is not None and root.node.op in ("round", "floor", "_to_copy")
+    if not is_cast or survey.base[output].value.dtype != torch.uint8:
+        return None
+    if survey.trial(g).gaps[output].largest != 1:
+        return None
+    return Diagnosis(
+        "tie",
+        "Values on the edge between two grey levels round either way, so some are off by one.",
+        "Audit the output before it is cast, or give eq.Tolerance(absolute=1).",
+    )
+
+
 def aliasing(
     survey: Survey, g: Element, output: str, error: float, location: Location
 ) -> Diagnosis | None:

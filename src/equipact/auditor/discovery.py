@@ -96,14 +96,18 @@ def discover(
     Contract('O(3)', inputs=('vector', 'vector'), outputs='pseudovector')
     """
     seed = whole_number(seed, "seed", 0, MAX_SEED)
-    one = example[0] if isinstance(example, list) and example else example
+    examples = example if isinstance(example, list) and example else [example]
+    one = examples[0]
     tried = _widest_group(inputs, one) if group is None else parse_group(group)
     with borrowed(model, seed) as subject:
         blank = Inputs.read(Contract(tried, inputs, scalar), one)
         result = subject.result(blank, NATIVE, "the example")
         blank = Inputs.read(Contract(tried, inputs, _nest(result, {}, ())), one)
         outputs = _nest(result, _fit_outputs(subject, blank), ())
-        kept = _surviving(subject, Inputs.read(Contract(tried, inputs, outputs), one))
+        kept: Group | None = tried
+        for each in examples:
+            if kept is not None:
+                kept = _surviving(subject, Inputs.read(Contract(kept, inputs, outputs), each))
     remaining = () if kept is None else kept.factors
     lost = tuple(str(factor) for factor in tried.factors if factor not in remaining)
     if kept is None:

@@ -113,7 +113,8 @@ def short_name(output: str) -> str:
 
 
 def _title(report: Report) -> str:
-    group = report.group if len(report.group) < 60 else "the given matrices"
+    is_long = len(report.group) >= 60 and "generated" in report.group
+    group = "the given matrices" if is_long else re.sub(r"(\.\d{4})\d+", r"\1", report.group)
     return f"{report.model} under {group}"
 
 

@@ -10,6 +10,7 @@ from itertools import islice
 import torch
 
 from equipact.auditor import causes
+from equipact.auditor.conventions import fitting_convention
 from equipact.auditor.declared import check_typed_layers
 from equipact.auditor.findings import PLAIN_FAILURE, Finding, examine_in_one_setting
 from equipact.auditor.inputs import Inputs
@@ -18,7 +19,7 @@ from equipact.auditor.nearby import jitter
 from equipact.auditor.offgrid import PREFIX, is_off_grid
 from equipact.auditor.outputs import residuals
 from equipact.auditor.places import definition_place
-from equipact.auditor.redeclare import holds_with_y_up, promising_changes
+from equipact.auditor.redeclare import promising_changes
 from equipact.auditor.report import Cause, Layer, Suspect
 from equipact.auditor.subgroups import group_text, largest_subgroup
 from equipact.auditor.survey import Survey
@@ -64,6 +65,7 @@ def explain(main: Finding, failures: Sequence[Finding], probes: Sequence[Probe])
     if main.cause == "tie" or (may_tie and main.rounding.jitter_heals(name, main.witness)):
         diagnosis = diagnosis or causes.tie()
     error = main.witness.gaps[name].norm
+    diagnosis = diagnosis or causes.grey_levels(survey, g, name, root)
     diagnosis = diagnosis or causes.aliasing(survey, g, name, error, location)
     diagnosis = diagnosis or causes.diagnose(survey, g, name, error, root)
 
@@ -161,13 +163,10 @@ def _wrong_declaration(main: Finding, probes: Sequence[Probe]) -> Explanation | 
                     f"The model is exact if {leaf.name} is {change.law} and not {leaf.law}.",
                     f"Declare {leaf.name} as {change.law}, if that is what it is meant to be.",
                 )
-    on_grid = (p.element for p in probes if not is_off_grid(survey.inputs, p.element))
-    if holds_with_y_up(survey, on_grid, name):
-        return Explanation(
-            "contract",
-            "The model is exact if y runs up, as in e2cnn and escnn. In `image` it runs down.",
-            "Audit a function that reverses the rows, .flip(-2), of each image in and out.",
-        )
+    on_grid = [p.element for p in probes if not is_off_grid(survey.inputs, p.element)]
+    with suppress(EquipactError):
+        if convention := fitting_convention(survey, on_grid, name, error):
+            return Explanation("contract", convention.reason, convention.remedy)
     return None
 
 

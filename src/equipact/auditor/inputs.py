@@ -98,16 +98,22 @@ class Inputs:
         return [leaf for leaf in self.arrays if isinstance(leaf.law.bare, Image)]
 
     @cached_property
-    def points(self) -> Tensor | None:
-        """Every point of the example, one to a row."""
-        found = [
-            block.reshape(-1, block.shape[-1]).double()
+    def _clouds(self) -> list[Tensor]:
+        """The points of each input, as (clouds, points, dimensions)."""
+        return [
+            finite(torch.atleast_2d(block).double()).unsqueeze(0).flatten(0, -3)
             for leaf in self.arrays
             if not isinstance(leaf.law.bare, Image | Index | Custom)
             for law, block in fields_of(leaf.law, as_tensor(leaf.value), self.contract.group)
             if law == point
         ]
-        return finite(torch.cat(found)) if found else None
+
+    @cached_property
+    def points(self) -> Tensor | None:
+        """Every point of the example, one to a row."""
+        return (
+            torch.cat([clouds.flatten(0, 1) for clouds in self._clouds]) if self._clouds else None
+        )
 
     @cached_property
     def length(self) -> float:
@@ -124,14 +130,19 @@ class Inputs:
         count, dim = self.points.shape
         even = float(self.length / count ** (1 / dim))
         # Far padding, or a second molecule far off, makes the cloud seem much thinner than it is.
-        nearest = _neighbour_distance(self.points)
-        return nearest if 0 < _CLUSTERED * nearest < even else even
+        nearest = max(map(_neighbour_distance, self._clouds))
+        nearest = nearest or _neighbour_distance(self.points[None])
+        return min(even, _CLUSTERED * nearest or even)
 
     def domain(self) -> Domain:
         canvas = next(((leaf.shape[-1], leaf.shape[-2]) for leaf in self.images), None)
         centre = None if self.points is None else self.points.mean(0).numpy()
         graphs = {axis: self._graphs_along(axis) for axis in self.contract.group.permuted_axes}
         return Domain(graphs, self.length, centre, canvas)
+
+    @property
+    def named_axes(self) -> frozenset[str]:
+        return frozenset(axis for leaf in self.arrays for axis, _ in leaf.law.sizes(leaf.shape))
 
     def axis_lengths(self) -> dict[str, int]:
         """The length of each named axis, which every leaf that names it must share."""
@@ -177,15 +188,17 @@ def as_arguments(laws: Laws, example: Any) -> Any:
     return (example,) if lone else example
 
 
-def _neighbour_distance(points: Tensor) -> float:
+def _neighbour_distance(clouds: Tensor) -> float:
     """The median over a sample of distinct points. Those within rounding count as one."""
-    sample = np.random.default_rng(0).permutation(len(points))[:_SAMPLED_POINTS]
-    nearest = []
-    for centre in points[sample].unique(dim=0):
-        distances = (points - centre).norm(dim=1)
-        apart = distances[distances > 10 * EPS32 * norm(centre)]
-        nearest += [float(apart.min())] if len(apart) else []
-    return statistics.median_low(nearest) if nearest else 0.0
+    count = clouds.shape[1]
+    nearest = {}
+    for place in np.random.default_rng(0).permutation(len(clouds) * count)[:_SAMPLED_POINTS]:
+        cloud = clouds[place // count]
+        centre = cloud[place % count]
+        distances = (cloud - centre).norm(dim=1)
+        if len(apart := distances[distances > 10 * EPS32 * norm(centre)]):
+            nearest[tuple(centre.tolist())] = float(apart.min())
+    return statistics.median_low(nearest.values()) if nearest else 0.0
 
 
 def _in_float64(value: Any) -> Any:

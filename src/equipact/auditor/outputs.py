@@ -29,21 +29,25 @@ from equipact.laws.structure import Custom, Index
 
 @dataclass(frozen=True)
 class Reading:
-    """One output in double precision. `eps` is the spacing of the numbers that it came in."""
+    """One output in double precision. `eps` is the spacing of the numbers that it came in.
+
+    `given_axes` are those that an input names, and whose order the model therefore has to keep.
+    """
 
     leaf: Leaf
     value: Tensor
     eps: float
+    given_axes: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, leaf: Leaf) -> Reading:
+    def of(cls, leaf: Leaf, given_axes: frozenset[str]) -> Reading:
         given = as_tensor(leaf.value)
         value = widen(given)
         if not isinstance(leaf.law.bare, Custom):
             kept: Any = value
         else:
             kept = leaf.value.detach().clone() if isinstance(leaf.value, Tensor) else leaf.value
-        return cls(replace(leaf, value=kept), value, epsilon(given))
+        return cls(replace(leaf, value=kept), value, epsilon(given), given_axes)
 
     @property
     def law(self) -> Law:
@@ -56,12 +60,13 @@ class Reading:
         with torch.no_grad():
             moved = self.leaf.moved(g)
         value = widen(as_tensor(moved)) if isinstance(self.law.bare, Custom) else moved
-        return Reading(replace(self.leaf, value=moved), value, self.eps)
+        return replace(self, leaf=replace(self.leaf, value=moved), value=value)
 
     def size(self, group: Group) -> float:
         """The norm, without what an offset of invariant scalars or of the origin would add."""
         if not is_real(self.value):
-            return math.sqrt(self.value.numel())
+            levels = self.value.double() * (self.value.dtype == torch.uint8)
+            return max(math.sqrt(levels.numel()), norm(levels - levels.mean()))
         sizes = []
         for law, block in fields_of(self.law, self.value, group):
             if law == point and block.numel():
@@ -73,8 +78,8 @@ class Reading:
 Outputs: TypeAlias = dict[str, Reading]
 
 
-def read_outputs(leaves: Iterable[Leaf]) -> Outputs:
-    return {leaf.name: Reading.of(leaf) for leaf in leaves if leaf.law != ignore}
+def read_outputs(leaves: Iterable[Leaf], given_axes: frozenset[str] = frozenset()) -> Outputs:
+    return {leaf.name: Reading.of(leaf, given_axes) for leaf in leaves if leaf.law != ignore}
 
 
 def move_outputs(outputs: Outputs, g: Element) -> Outputs:
@@ -118,7 +123,10 @@ def _in_edge_order(outputs: Outputs) -> dict[str, Tensor]:
         if not isinstance(law, Index) or not value.ndim or not value.numel():
             continue
         along, axis = law.along, value.ndim - 1
-        if along is None and reading.law.axes[-1:] not in ((), ("_",), (law.target,)):
+        ordered = {"_", law.target, *reading.given_axes}
+        if along in ordered:
+            continue
+        if along is None and not ordered.issuperset(reading.law.axes[-1:]):
             along, axis = reading.law.axes[-1], len(reading.law.axes) - 1
         elif along is None and reading.law.axes:
             if value.ndim > len(reading.law.axes):  # a table of neighbours, a set to each row

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
-
-import numpy as np
 
 from equipact.auditor.candidates import (
     axis_namings,
@@ -17,7 +15,7 @@ from equipact.auditor.candidates import (
     with_axes,
 )
 from equipact.auditor.inputs import Inputs
-from equipact.auditor.outputs import Outputs, read_outputs
+from equipact.auditor.outputs import Outputs
 from equipact.auditor.survey import Survey
 from equipact.auditor.values import is_real
 from equipact.contracts import Contract
@@ -41,8 +39,6 @@ from equipact.laws import (
 )
 from equipact.laws.cartesian import Scalar, Vector
 from equipact.laws.structure import Custom, Index
-
-_UPEND = Element(matrix=np.diag([1.0, -1.0]))
 
 
 @dataclass(frozen=True)
@@ -79,32 +75,6 @@ def promising_changes(survey: Survey, g: Element, output: str, error: float) -> 
                     yield Change(leaf, law)
             except EquipactError:
                 continue
-
-
-def holds_with_y_up(survey: Survey, elements: Iterable[Element], output: str) -> bool:
-    """Whether the output is exact once every image is read with its rows from the bottom."""
-    leaves = [*survey.inputs.leaves, *(reading.leaf for reading in survey.base.values())]
-    turning = any(isinstance(x.law.bare, Image) and x.law.bare != Image() for x in leaves)
-    if not turning or survey.group.dim != 2:
-        return False
-
-    def upended(law: Law, value: Any) -> Any:
-        return Image().act(_UPEND, value) if isinstance(law.bare, Image) else value
-
-    def upend_inputs(inputs: Inputs) -> Inputs:
-        return inputs.map(lambda leaf: upended(leaf.law, leaf.value))
-
-    def upend_outputs(outputs: Outputs) -> Outputs:
-        return read_outputs(
-            replace(r.leaf, value=upended(r.law, r.value)) for r in outputs.values()
-        )
-
-    inputs, base = upend_inputs(survey.inputs), upend_outputs(survey.base)
-    for g in elements:
-        found = upend_outputs(survey.call(upend_inputs(inputs.moved(g)), "another convention"))
-        if not survey.gaps(survey.expected(g, base), found)[output].defect < 1e-5:
-            return False
-    return True
 
 
 def _for_output(survey: Survey, g: Element, output: str) -> Iterator[Law]:

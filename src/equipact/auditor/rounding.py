@@ -118,7 +118,8 @@ class Rounding:
         survey = self.survey
         direction = Direction(centre, survey.rng("noise"))
         found: dict[str, float] = {}
-        for step in _STEPS:
+        steps = self._steps(centre)
+        for step in steps:
             line = [survey.call(direction.step(i * step), "a nearby input") for i in range(_POINTS)]
             slopes = [residuals(a, b, survey.disc) for a, b in pairwise(line)]
             for name in survey.base.keys() - found.keys():
@@ -127,7 +128,7 @@ class Rounding:
                 moves = [size for size in map(norm, rises) if size > 0]
                 if not bends or not survey.eps[name] or not survey.responds(name):
                     found[name] = 0.0
-                elif len(moves) > len(rises) // 2 and step == _STEPS[0]:
+                elif len(moves) > len(rises) // 2 and step == steps[0]:
                     found[name] = statistics.median(bends) or statistics.mean(bends)
                 elif moves:
                     quantum = min(min(moves), max(bends))
@@ -136,6 +137,15 @@ class Rounding:
             if len(found) == len(survey.base):
                 break
         return {name: noise for name, noise in found.items() if noise < float("inf")}
+
+    def _steps(self, centre: Inputs) -> list[float]:
+        """Far from the origin, a step that rounding swallows would show too little noise."""
+        shortest = _STEPS[0]
+        if centre.points is not None:
+            eps = min(max(self.survey.eps.values()), EPS32)
+            resolved = eps * float(centre.points.norm(dim=1).min()) / centre.spacing
+            shortest = min(max(shortest, resolved), _STEPS[-1])
+        return [shortest, *(step for step in _STEPS if step > shortest)]
 
     def _from_constants(self, trial: Trial) -> dict[str, float]:
         survey = self.survey

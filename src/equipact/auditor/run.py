@@ -65,7 +65,7 @@ def replay(
     if isinstance(witness, Mapping):
         witness = Witness(**{f.name: witness[f.name] for f in fields(Witness) if f.name in witness})
     if not isinstance(witness, Witness):
-        raise InputError("replay takes a report's `witness`, and this report has none.")
+        raise InputError("replay takes `report.witness`, which only a report of a failure has.")
     examples = read_examples(contract, example)
     inputs = examples[min(witness.example, len(examples) - 1)]
     g = Element.from_dict(witness.element, inputs.contract.group)

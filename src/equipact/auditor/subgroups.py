@@ -56,9 +56,9 @@ def group_text(group: Group) -> str:
     elif linear.dim == 3 and len(elements) in (24, 48) and all(g.on_grid for g in elements):
         mirrored = any(g.det < 0 for g in elements)
         words = f"{len(elements)} {'symmetries' if mirrored else 'rotations'} of the cube"
-    elif all(g.on_grid and np.diag(matrix_of(g)).all() for g in elements):
+    elif all(g.on_grid and np.diag(matrix_of(g)).round().all() for g in elements):
         words = f"{len(elements)} reversals of the axes"
-    elif all(g.on_grid and matrix_of(g).min() >= 0 for g in elements):
+    elif all(g.on_grid and matrix_of(g).round().min() >= 0 for g in elements):
         words = f"{len(elements)} permutations of the axes"
     else:
         words = f"a group of {len(elements)} elements"

@@ -71,7 +71,7 @@ class Subject:
         absent = (key for key, part in (children(result) or {}).items() if part is None)
         self.absent_outputs |= {path_text("outputs", (key,)): None for key in absent}
         self.skipped_outputs |= {leaf.name: None for leaf in leaves if leaf.law == ignore}
-        return read_outputs(leaves)
+        return read_outputs(leaves, inputs.named_axes)
 
     def result(
         self, inputs: Inputs, setting: Setting, occasion: str, watch: Watch | None = None
