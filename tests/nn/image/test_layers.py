@@ -228,3 +228,29 @@ def test_export_leaves_the_network_and_the_generator_alone():
         parameter.data.zero_()
     assert net.training and torch.equal(state, torch.get_rng_state())
     torch.testing.assert_close(net.state_dict(), before)
+
+
+class Passing(ours.FieldLayer):
+    def forward(self, x):
+        return x
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        nn.Identity(),
+        ours.FieldDropout2d("C(4)", "regular"),
+        ours.Restrict2d("C(4)", "regular", "C(4)"),
+        Sequential(nn.Identity(), Passing("C(4)", "regular")),
+    ],
+)
+def test_no_in_place_activation_reaches_the_input_of_a_branch(first):
+    x, layer = (
+        torch.randn(1, 4, 1, 1).expand(1, 4, 3, 3),
+        GroupConv2d("C(4)", "regular", "regular", 3),
+    )
+    assert first.eval()(x) is x
+    with pytest.raises(ContractError, match="inplace=False"):
+        ours.Residual(Sequential(first, nn.ReLU(inplace=True), layer))
+    block = ours.Residual(Sequential(first, layer, nn.ReLU(inplace=True)))
+    torch.testing.assert_close(block(x), x + layer(x).relu())

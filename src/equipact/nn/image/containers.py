@@ -10,7 +10,8 @@ from equipact.nn.image.activations import Pointwise2d, check_pointwise, is_point
 from equipact.nn.image.convolution import GroupConv2d
 from equipact.nn.image.fields import FieldType
 from equipact.nn.image.layer import FieldLayer
-from equipact.nn.image.normalization import FieldBatchNorm2d
+from equipact.nn.image.normalization import FieldBatchNorm2d, FieldDropout2d
+from equipact.nn.image.retyping import Restrict2d
 
 _REPLACEMENTS = {
     "GroupConv2d": (nn.Conv2d,),
@@ -142,11 +143,27 @@ def _contiguous(x: Tensor) -> Tensor:
     return x.contiguous()
 
 
-def _edits_its_input(layer: nn.Module) -> bool:
+def _steps(layer: nn.Module) -> list[nn.Module]:
     if isinstance(layer, Sequential):
-        return _edits_its_input(layer[0])
-    first = layer.activation if isinstance(layer, Pointwise2d) else layer
-    return bool(getattr(first, "inplace", False))
+        return [step for part in layer for step in _steps(part)]
+    return [layer.activation if isinstance(layer, Pointwise2d) else layer]
+
+
+def _may_return_its_input(layer: nn.Module) -> bool:
+    if isinstance(layer, Restrict2d):
+        return layer.matrix is None
+    # Nothing is known of a user's own forward.
+    is_known = type(layer).forward.__module__.startswith(("equipact.", "torch."))
+    return isinstance(layer, nn.Identity | FieldDropout2d) or not is_known
+
+
+def _edits_its_input(branch: nn.Module) -> bool:
+    for step in _steps(branch):
+        if getattr(step, "inplace", False):
+            return True
+        if not _may_return_its_input(step):
+            break
+    return False
 
 
 class _Branches(FieldLayer):
@@ -162,8 +179,9 @@ class _Branches(FieldLayer):
                 raise ContractError(f"{name} joins feature maps: pool globally after it.")
             if _edits_its_input(branch):
                 raise ContractError(
-                    f"{name}'s branch {key} starts with an in-place activation, which would edit "
-                    "the input of the other branches. Build it with inplace=False."
+                    f"{name}'s branch {key} starts with an in-place activation, or has one behind "
+                    "layers that can return their input, as dropout does. It would edit the input "
+                    "of the other branches: build it with inplace=False."
                 )
             self.results.append(_type_after(branch, source, f"{name}'s branch {key}"))
             self.add_module(key, branch)
