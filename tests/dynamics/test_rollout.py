@@ -121,3 +121,16 @@ def test_bad_input_is_named():
         rollout(lambda x, v: 1 / 0, X, V)
     with pytest.raises(eq.ModelError, match="calculator"):
         rollout_atoms(EMT(), molecule("SiH4"))
+
+
+def test_rounding_is_not_reported_as_an_error_of_equivariance():
+    primitive = rollout_atoms(EMT(), bulk("Cu"), steps=1)
+    at_rest = rollout(ForceStep(lambda x: x * 0.1 * 10 - x, 1.0), X, 0 * V, steps=1)
+    for report in (primitive, at_rest):
+        assert report.equivariance == {}
+        assert "Equivariance: not measured" in str(report)
+    assert "atoms.repeat(2)" in " ".join(primitive.notes)
+    assert max(rollout_atoms(EMT(), bulk("Cu").repeat(2), steps=1).equivariance.values()) < 1e-10
+    # At rest only in this pose, which is a fault and no rounding.
+    pinned = rollout(ForceStep(lambda x: X - x, 0.1), X, 0 * V, steps=1)
+    assert min(pinned.equivariance.values()) > 1

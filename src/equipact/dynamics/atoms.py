@@ -7,13 +7,14 @@ import numpy as np
 
 from equipact.dynamics import trajectory
 from equipact.dynamics.integrators import Array, integrator_named
-from equipact.dynamics.probes import probes, relative_error
+from equipact.dynamics.probes import probes, worst_errors
 from equipact.dynamics.report import RolloutReport, summarise
 from equipact.errors import InputError, require, users_code
 
 _BOND_SLACK = 1.2  # Atoms closer than this many times their covalent radii start out bonded.
 _BROKEN_BOND = 0.6  # Å
 _OVERHEATED = 10_000.0  # K
+_NO_FORCE = 1e-4  # eV/Å: little more than the rounding of forces that cancel in single precision.
 _MOST_LABELLED_FRAMES = 100
 _UNITS = {
     "time": "ps",
@@ -108,8 +109,14 @@ def rollout_atoms(
     rng = np.random.default_rng(seed)
     truth = None if reference is None else stepper(_Surface(reference, start))
     system = trajectory.System(stepper(surface), conserved, failures, truth)
+    equivariance = _equivariance(calculator, start, rng, seed)
+    if not equivariance:
+        notes.append(
+            f"Equivariance was not measured: no force exceeds {_NO_FORCE:g} eV/Å even with the "
+            "atoms rattled, as in a cell of one atom. Use a larger one: atoms.repeat(2)."
+        )
     return summarise(
-        equivariance=_equivariance(calculator, start, rng, seed),
+        equivariance=equivariance,
         trajectory=trajectory.run(
             system, start.positions[None], _velocities(start, temperature, rng), steps, progress
         ),
@@ -167,13 +174,12 @@ def _equivariance(
     # Rattled, because the forces on a relaxed or perfect structure are nothing but rounding.
     x = (atoms.positions + rng.normal(0, 0.02, (len(atoms), 3)))[None]
     forces = _Surface(calculator, atoms).forces(x)
-    errors: dict[str, float] = {}
+    results = []
     for kind, matrix, shift in probes(x, seed):
         moved = _Surface(calculator, atoms)
         moved.atoms.cell = atoms.cell.array @ matrix.T
-        error = relative_error(moved.forces(x @ matrix.T + shift), forces @ matrix.T)
-        errors[kind] = float(np.maximum(errors.get(kind, 0.0), error))
-    return errors
+        results.append((kind, moved.forces(x @ matrix.T + shift), forces @ matrix.T))
+    return worst_errors(results, _NO_FORCE)
 
 
 def _stored_forces(frame: Any, calculator: Any) -> Any:

@@ -24,9 +24,14 @@ def document(report: RolloutReport, *, pictures: bool) -> Document:
                 ("integrator", report.integrator),
             ]
         ),
-        Heading("1. Equivariance: relative error of one step"),
-        Facts([(kind, _number(error)) for kind, error in report.equivariance.items()]),
     ]
+    if report.equivariance:
+        blocks += [
+            Heading("1. Equivariance: relative error of one step"),
+            Facts([(kind, _number(error)) for kind, error in report.equivariance.items()]),
+        ]
+    else:
+        blocks.append(Heading("1. Equivariance: not measured"))
     if report.one_step:
         blocks += [
             Heading("2. Accuracy of one step"),

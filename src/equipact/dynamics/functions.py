@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from equipact.dynamics import trajectory
 from equipact.dynamics.integrators import Array, integrator_named
-from equipact.dynamics.probes import probes, relative_error
+from equipact.dynamics.probes import probes, worst_errors
 from equipact.dynamics.report import RolloutReport, summarise
 from equipact.errors import InputError, users_code
 
@@ -18,6 +18,7 @@ UserStep = Callable[[Any, Any], Any]
 
 _RUNAWAY = 100
 _PUSHES = 10
+_ROUNDINGS = 16
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,11 @@ def rollout(
     true_first = first if truth is None else truth(*start)
     failures = _runaway(start[1], true_first[1])
     system = trajectory.System(advance, conserved, failures, truth)
+    precision = torch.finfo(torch.as_tensor(_like(np.zeros(1), x)).dtype).eps
+    equivariance = _equivariance(advance, start, first, precision, seed)
     notes = {
+        "Equivariance was not measured: a step changes this state only by rounding. "
+        "Start away from rest, or take a longer step.": not equivariance,
         "Energy was not measured: pass energy=.": energy is None,
         "Accuracy was not measured: pass the true step as reference=.": reference is None,
     }
@@ -112,24 +117,27 @@ def rollout(
         dt=1.0 if dt is None else dt,
         integrator=integrator,
         steps=steps,
-        equivariance=_equivariance(advance, start, first, seed),
+        equivariance=equivariance,
         one_step={} if truth is None else _one_step(first, true_first),
         notes=tuple(note for note, applies in notes.items() if applies),
     )
 
 
 def _equivariance(
-    step: trajectory.Step, start: tuple[Array, Array], first: tuple[Array, Array], seed: int
+    step: trajectory.Step,
+    start: tuple[Array, Array],
+    first: tuple[Array, Array],
+    precision: float,
+    seed: int,
 ) -> dict[str, float]:
     """Compare with the change that a step makes: against the state, a short step looks exact."""
     x, v = start
     change = np.stack(first) - np.stack(start)
-    errors: dict[str, float] = {}
+    results = []
     for kind, matrix, shift in probes(x, seed):
         moved = x @ matrix.T + shift, v @ matrix.T
-        error = relative_error(np.stack(step(*moved)) - np.stack(moved), change @ matrix.T)
-        errors[kind] = float(np.maximum(errors.get(kind, 0.0), error))
-    return errors
+        results.append((kind, np.stack(step(*moved)) - np.stack(moved), change @ matrix.T))
+    return worst_errors(results, _ROUNDINGS * precision * float(np.abs(start).max()))
 
 
 def _one_step(predicted: tuple[Array, Array], true: tuple[Array, Array]) -> dict[str, float]:

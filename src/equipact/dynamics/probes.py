@@ -1,6 +1,6 @@
 """The rigid motions under which a rollout measures equivariance."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -23,7 +23,17 @@ def probes(x: Array, seed: int) -> Iterator[tuple[str, Array, Array]]:
         yield "translation", np.eye(dim), size * rng.normal(size=(dim,))
 
 
-def relative_error(found: Array, expected: Array) -> float:
-    """Return |found - expected| / |expected|, or NaN where nothing is expected."""
-    size = np.linalg.norm(expected)
-    return float(np.linalg.norm(found - expected) / size) if size > 0 else float("nan")
+def worst_errors(results: Sequence[tuple[str, Array, Array]], floor: float) -> dict[str, float]:
+    """Return the largest |found - expected| / |expected| of each kind in (kind, found, expected).
+
+    Values up to `floor` are rounding, and if there are no others, nothing is measured.
+    """
+    if all((np.abs(part) <= floor).all() for _, *parts in results for part in parts):
+        return {}
+    errors: dict[str, float] = {}
+    for kind, found, expected in results:
+        size = np.maximum(np.linalg.norm(expected), floor) or np.nan
+        errors[kind] = float(
+            np.maximum(errors.get(kind, 0), np.linalg.norm(found - expected) / size)
+        )
+    return errors

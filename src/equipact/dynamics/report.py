@@ -52,9 +52,10 @@ class Curve:
 class RolloutReport:
     """Four claims, none of which implies another.
 
-    `equivariance` is the relative error of one step under each kind of element. `one_step` is the
-    error of one step against the truth, and is empty when none was given. `drift` has one entry for
-    each conserved quantity. `blow_up` and `final_error` describe the long run.
+    `equivariance` is the relative error of one step under each kind of element, and is empty
+    where the step or the forces are only rounding. `one_step` is the error of one step against the
+    truth, and is empty when none was given. `drift` has one entry for each conserved quantity.
+    `blow_up` and `final_error` describe the long run.
     """
 
     integrator: str
