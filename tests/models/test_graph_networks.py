@@ -224,3 +224,30 @@ def test_awkward_graphs_give_finite_values_and_derivatives(name, situation):
 def test_mistakes_are_explained(act, message):
     with pytest.raises(eq.EquipactError, match=message):
         act()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.*")  # forward mode, within torch
+@pytest.mark.parametrize(
+    ("options", "inputs"),
+    [
+        ({"cutoff": 2.0}, {"batch": torch.tensor([0, 0, 0, 1, 1])}),
+        ({"neighbours": 2}, {}),
+        ({"cutoff": 2.0}, {"cell": 3 * torch.eye(3, dtype=torch.float64)}),
+    ],
+)
+def test_function_transforms_pass_through_the_search_for_edges(options, inputs):
+    model, pos = build("egnn", **options), cloud()
+
+    def energy(pos, **edges):
+        return model(pos, z=Z, **inputs, **edges)["y"].sum()
+
+    plain = torch.autograd.functional
+    torch.testing.assert_close(torch.func.grad(energy)(pos), plain.jacobian(energy, pos))
+    torch.testing.assert_close(torch.func.jacrev(energy)(pos), plain.jacobian(energy, pos))
+    torch.testing.assert_close(torch.func.hessian(energy)(pos), plain.hessian(energy, pos))
+    stack = torch.stack([pos, pos + 1])
+    with pytest.raises(eq.InputError, match=r"model\.connect"):
+        torch.func.vmap(energy)(stack)
+    edge_index, shifts = model.connect(pos, **inputs)
+    found = torch.func.vmap(energy)(stack, edge_index=edge_index, shifts=shifts)
+    torch.testing.assert_close(found, energy(pos).expand(2))

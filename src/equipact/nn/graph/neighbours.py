@@ -12,6 +12,7 @@ from torch import Tensor
 
 from equipact.errors import InputError, require
 from equipact.nn.arguments import check_counts, check_positive, check_tensor, whole_number
+from equipact.nn.autograd import edge_search
 from equipact.nn.graph.checks import check_batch, check_positions
 
 MAX_EDGES = 200_000_000
@@ -40,6 +41,7 @@ def full_graph(batch: Tensor | int) -> Tensor:
     return torch.stack([sender, receiver])[:, sender != receiver]
 
 
+@edge_search
 def radius_graph(pos: Tensor, cutoff: float, batch: Tensor | None = None) -> Tensor:
     """Join nodes with |x_i - x_j| < cutoff. `pos` is (N, dim), in any dimension.
 
@@ -61,6 +63,7 @@ def radius_graph(pos: Tensor, cutoff: float, batch: Tensor | None = None) -> Ten
     return _by_receiver(np.concatenate([[first, second], [second, first]], axis=1), pos)
 
 
+@edge_search
 def knn_graph(pos: Tensor, k: int, batch: Tensor | None = None) -> Tensor:
     """Send to each node from its k nearest, and from every node that ties with the k-th.
 
@@ -81,6 +84,7 @@ def knn_graph(pos: Tensor, k: int, batch: Tensor | None = None) -> Tensor:
     return _by_receiver(np.stack([sender, receiver])[:, sender != receiver], pos)
 
 
+@edge_search
 def periodic_graph(
     pos: Tensor,
     cell: Tensor,
