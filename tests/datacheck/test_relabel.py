@@ -167,3 +167,65 @@ def test_an_ignored_input_stays_with_its_sample_and_untested_labels_are_named():
     assert "does not reproduce" not in notes
     assert 'relabel gives only targets["a"]:' in notes
     assert 'the data hold only targets["a"], targets["b"].' in notes
+
+
+def crowded(seed, count=60):
+    """Tetrahedra near the Lennard-Jones minimum. The first has a close pair, worth 1e7."""
+    rng = np.random.default_rng(seed)
+    corners = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]]) * 1.2 / 8**0.5
+    x = corners + 0.04 * rng.normal(size=(count, 4, 3))
+    x[0, 3] = x[0, 2] + [0.3, 0, 0]
+    return x @ np.linalg.qr(rng.normal(size=(count, 3, 3)))[0]
+
+
+def lennard_jones(x):
+    first, second = np.triu_indices(4, 1)
+    d = np.linalg.norm(x[:, first] - x[:, second], axis=-1)
+    return 4 * (d**-12 - d**-6).sum(1)
+
+
+def check(label, x, outputs="scalar"):
+    contract = eq.Contract("E(3)", "point[atom]", outputs)
+    return eq.check_data(contract, x, label(x), label, explain=False)
+
+
+@pytest.mark.parametrize("noise", [0, 0.05])
+def test_one_outlier_hides_no_violation(noise):
+    rng = np.random.default_rng(0)
+
+    def in_a_field(x):
+        return lennard_jones(x) + x[:, 0, 2] - x[:, 1, 2] + noise * rng.normal(size=len(x))
+
+    report = check(in_a_field, crowded(0))
+    assert report.law == "violated"
+    assert noise or report.affected >= 59 / 60
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_heavy_tails_are_no_violation(dtype):
+    x = np.random.default_rng(0).random((100, 4, 3)).astype(dtype) * 2
+    assert np.ptp(lennard_jones(x)) > 1e6 * np.median(np.abs(lennard_jones(x)))
+    assert check(lennard_jones, x).law == "consistent"
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_label_that_is_zero_up_to_rounding_is_set_aside(dtype):
+    def label(x, field=0.0):
+        r = np.linalg.norm(x - x.mean(1, keepdims=True), axis=-1)
+        energy = (r**2).sum(1) + field * x[:, 0, 2]
+        return {"energy": energy, "charge": (r - r.mean(1, keepdims=True)).sum(1) * r[:, 0]}
+
+    laws = {"energy": "scalar", "charge": "scalar"}
+    x = np.random.default_rng(0).normal(size=(100, 4, 3)).astype(dtype)
+    report = check(label, x, laws)
+    assert report.law == "consistent"
+    assert 'up to rounding: targets["charge"].' in report.assumptions[0]
+    assert check(lambda x: label(x, 0.1), x, laws).law == "violated"
+    assert check(lambda x: label(x)["charge"], x).law == "undetermined"
+
+
+def test_a_label_that_is_zero_only_in_the_stored_poses_is_violated():
+    x = np.random.default_rng(0).normal(size=(30, 4, 3))
+    report = check(lambda x: x[..., 2].sum(1), x - x.mean(1, keepdims=True))
+    assert (report.law, report.affected) == ("violated", 1)
+    assert "Set aside" not in str(report)

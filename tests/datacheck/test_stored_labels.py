@@ -227,3 +227,10 @@ def test_a_label_as_long_as_the_cloud_is_not_taken_for_one_of_each_point():
 def test_data_that_would_be_misread_are_refused(laws, inputs, targets, message):
     with pytest.raises(eq.ContractError, match=message):
         eq.check_data(eq.Contract("D(1)", *laws), inputs, targets)
+
+
+@pytest.mark.parametrize(("field", "law"), [(0, "consistent"), (2, "violated")])
+def test_one_outlier_does_not_set_the_spread(field, law):
+    labels = invariant(CLOUDS) + field * CLOUDS[..., 2].sum(1)
+    labels[0] = 1e7
+    assert eq.check_data(SCALAR, CLOUDS, labels, explain=False).law == law

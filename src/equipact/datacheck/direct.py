@@ -11,6 +11,7 @@ from equipact.datacheck.observed import WORST
 from equipact.datacheck.randomisation import holm
 from equipact.datacheck.relabelling import Labelling, Relabeller
 from equipact.datacheck.report import Finding, Floor, Results, Witness
+from equipact.datacheck.scales import Scales
 from equipact.datacheck.term import steadiest_axis
 from equipact.groups import Element, Orthogonal
 from equipact.groups.element import Array
@@ -41,8 +42,10 @@ class DirectTest:
         self.relabel, self.level, self.tolerance = relabel, level, tolerance
         self.moves = Moves(relabel.samples, relabel.chunks, rng)
         self.base = relabel.unmoved()
-        self.spread = self.base.spreads()
         self.controls = [relabel.jittered(rng) for _ in range(_CONTROLS)]
+        noise = np.mean([control.distances(self.base) for control in self.controls], 0)
+        self.scales = Scales.of(self.base, np.sqrt(noise), relabel.input_size())
+        self.units = self.scales.units
         self.noise = np.mean([self._squared(control) for control in self.controls], 0)
         self.is_noisy = self._differ(relabel.unmoved(), self.base)
 
@@ -52,7 +55,8 @@ class DirectTest:
             for name, passes in self.moves.by_factor().items()
         }
         defects = {n: np.array([self._squared(d.labels) for d in draws[n]]) for n in draws}
-        limit = (_MARGIN * np.sqrt(self.noise) + self.tolerance + self._rounding()) ** 2
+        rounding = (self.base.rounding() + self.scales.floor) / self.units
+        limit = (_MARGIN * np.sqrt(self.noise) + self.tolerance + rounding) ** 2
         broken = {name: (squared > limit).any((0, 2)) for name, squared in defects.items()}
         suspects = (
             draw
@@ -71,14 +75,17 @@ class DirectTest:
         failed = [finding.factor for finding in findings if finding.law == "violated"]
         worst = [w for name in failed for w in self._worst(draws[name], defects[name], limit)]
         worst.sort(key=lambda witness: witness.size)
+        # A label that is zero only in the stored poses does break the law, and is not set aside.
+        changed = np.any([(squared > limit).any((0, 1)) for squared in defects.values()], 0)
+        aside = self.scales.is_void & ~changed
         return Results(
             tuple(findings),
             len(self.relabel.samples),
-            self._assumptions(),
+            self._assumptions(aside),
             tuple(sorted({w.sample: w for w in worst}.values(), key=lambda w: -w.size)[:WORST]),
             self._floors([draws[name] for name in ("rotation", "mirror") if name in draws]),
             None if self.is_noisy or not draws else float(np.any([*broken.values()], 0).mean()),
-            self._axis() if explain and "rotation" in failed else None,
+            self._axis(aside) if explain and "rotation" in failed else None,
         )
 
     def _judge(
@@ -88,11 +95,12 @@ class DirectTest:
         if broken.any() if p is None else p <= self.level:
             affected = float(broken.mean()) if p is None else None
             return Finding(name, "violated", "", p, effect, affected=affected)
-        detectable = float(np.sqrt(np.median(limit, 0).max()))
+        judged = ~self.scales.is_void
+        detectable = float(np.sqrt(np.median(limit, 0)[judged].max(initial=0)))
         if p is not None:
             excess = squared.mean(0) - self.noise
             detectable = float(np.sqrt(1.5 * excess.std(0).max() / np.sqrt(len(excess))))
-        if not self.spread.any() or detectable > 1:
+        if not self.scales.varies.any() or detectable > 1:
             return Finding(name, "undetermined", "the labels are constant, or mostly noise", p)
         return Finding(name, "consistent", "", p, effect, detectable, 0.0 if p is None else None)
 
@@ -100,7 +108,14 @@ class DirectTest:
         """Under the law, moved copies lie no farther from the first labels than controls do."""
         passes = min(len(squared), _CONTROLS)
         controls = np.mean([self._squared(control) for control in self.controls[:passes]], 0)
-        excess = (squared[:passes].mean(0) - controls).sum(1)
+        excess = squared[:passes].mean(0) - controls
+        weights = (self.units / self.units.min(0)) ** 2
+        if (weights == 1).all():
+            return self._p_of_excess(excess.sum(1))
+        # In one unit an outlier's noise hides the rest. In its own, their noise hides its change.
+        return min(1.0, 2 * min(self._p_of_excess((excess * w).sum(1)) for w in (1, weights)))
+
+    def _p_of_excess(self, excess: Array) -> float:
         excess = excess[np.abs(excess) > self.tolerance**2]
         if not len(excess):
             return 1.0
@@ -111,17 +126,15 @@ class DirectTest:
 
     def _squared(self, labels: Labelling) -> Array:
         """Return (samples, labels): mean squared changes, in units of each label's spread."""
-        return np.asarray(labels.distances(self.base) / self._units() ** 2)
+        return self._between(labels, self.base)
 
     def _differ(self, left: Labelling, right: Labelling) -> bool:
-        return bool((left.distances(right) > (self.tolerance * self._units()) ** 2).any())
+        return bool((self._between(left, right) > self.tolerance**2).any())
 
-    def _rounding(self) -> Array:
-        return np.asarray(self.base.rounding() / self._units())
-
-    def _units(self) -> Array:
-        sizes = np.sqrt(self.base.magnitudes().mean(0))
-        return np.where(self.spread > 0, self.spread, np.where(sizes > 0, sizes, 1.0))
+    def _between(self, left: Labelling, right: Labelling) -> Array:
+        squared = left.distances(right)
+        is_real = squared > self.scales.floor**2 * self.scales.is_rounding
+        return np.asarray(squared * is_real / self.units**2)
 
     def _worst(self, draws: Sequence[_Draw], squared: Array, limit: Array) -> list[Witness]:
         sizes = np.where(self.is_noisy | (squared > limit), squared, 0).max(2)
@@ -145,7 +158,7 @@ class DirectTest:
             labellings = [[self.base, *(labels for coset in labellings for labels in coset)]]
         everything = [labels for coset in labellings for labels in coset]
         variance = _variance(labellings, self.moves.is_exhaustive)
-        noise = self.noise * self._units() ** 2 / 2 * self.is_noisy
+        noise = self.noise * self.units**2 / 2 * self.is_noisy
         floors = {}
         for at, column in enumerate(self.base.columns):
             errors = variance[:, at] - noise[:, at]
@@ -161,18 +174,20 @@ class DirectTest:
             )
         return floors
 
-    def _axis(self) -> tuple[float, ...] | None:
+    def _axis(self, aside: Array) -> tuple[float, ...] | None:
         group = self.relabel.samples.group
         if not isinstance(group.linear, Orthogonal) or group.linear.n != 3:
             return None
 
+        units = np.where(aside, np.inf, self.units)
+
         def turned(matrix: Array) -> Array:
             elements = [Element(matrix, group=group)] * len(self.relabel.chunks)
-            return self.relabel.moved_back(elements).flat(self._units())
+            return self.relabel.moved_back(elements).flat(units)
 
         return steadiest_axis(turned, 0.3 if self.is_noisy else 0.003)
 
-    def _assumptions(self) -> tuple[str, ...]:
+    def _assumptions(self, aside: Array) -> tuple[str, ...]:
         notes = ["relabel is the process that made the labels, or has the same symmetry."]
         stored = self.relabel.stored(self.base)
         if stored is None or (np.median(self._squared(stored), 0) > _MISMATCH**2).any():
@@ -182,6 +197,9 @@ class DirectTest:
         if len(self.base.columns) < len(self.relabel.samples.targets):
             names = ", ".join(column.name for column in self.base.columns)
             notes.insert(0, f"relabel gives only {names}: the other labels were not tested.")
+        if aside.any():
+            names = ", ".join(self.base.columns[at].name for at in np.flatnonzero(aside))
+            notes.insert(0, f"Set aside, as zero or constant up to rounding: {names}.")
         if self.is_noisy:
             notes.append(
                 f"relabel is random, so moves were compared with repeats, at level {self.level:g}."

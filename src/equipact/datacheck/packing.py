@@ -15,10 +15,13 @@ from torch import Tensor
 
 from equipact.datacheck.fields import Field, fields_of_column, node_axis
 from equipact.datacheck.samples import Samples
+from equipact.datacheck.scales import outlier_limit
 from equipact.groups import Group
-from equipact.laws.cartesian import Cell, Graded, Point, Vector
+from equipact.laws.cartesian import Cell, Graded, Point, Vector, Voigt
 from equipact.laws.structure import Index
 from equipact.symmetrize.motions import Motions, is_moved
+
+_NEGLIGIBLE = 1e-6  # Beside the large labels: a zero with rounding, which is no typical deviation.
 
 
 @dataclass(frozen=True)
@@ -86,8 +89,10 @@ class Packed:
         centre = _centre(inputs, mask) if group.translates else None
         size = _size(inputs, mask, centre) if group.has("scale") else None
 
-        def placed(fields: Sequence[Field]) -> list[Field]:
-            return [_standardised(_placed(field, centre, size), mask, group) for field in fields]
+        def placed(fields: Sequence[Field], *, tame: bool = False) -> list[Field]:
+            found = (_placed(field, centre, size) for field in fields)
+            tamed = (_tamed(field, mask, group) if tame else field for field in found)
+            return [_standardised(field, mask, group) for field in tamed]
 
         moves = [is_turned(field, group) for field in inputs]
         moving = placed([field for field, turned in zip(inputs, moves, strict=True) if turned])
@@ -99,7 +104,9 @@ class Packed:
             Block.of("inputs", moving, mask),
             Block.of("inputs", still, mask).values,
             [
-                Block.of(name, placed(fields), mask if fields[0].per_node else mask[:, :1])
+                Block.of(
+                    name, placed(fields, tame=True), mask if fields[0].per_node else mask[:, :1]
+                )
                 for name, fields in sides[1].items()
             ],
             None if centre is None else _relative(centre, inputs, mask),
@@ -162,6 +169,27 @@ def _placed(field: Field, centre: Tensor | None, size: Tensor | None) -> Field:
         values = values - centre[:, None, None]
     if size is not None:
         values = values / size[:, None, None, None] ** _degree(field)
+    return replace(field, values=values)
+
+
+def _tamed(field: Field, mask: Tensor, group: Group) -> Field:
+    """Where outliers would set a label's spread and so hide the rest, shorten them to a logarithm."""
+    if field.is_one_hot:
+        return field
+    real = mask[:, : field.values.shape[1]] > 0
+    is_free = field.keeps_offsets or not is_turned(field, group)
+    offset = field.values[real].movedim(1, 0).flatten(1).median(1).values[:, None] * is_free
+    centred = field.values - offset
+    # The length must not depend on the pose, and Voigt's form lists each shear only once.
+    counts = torch.tensor([1, 1, 1, 2, 2, 2]) if isinstance(field.kind, Voigt) else 1
+    lengths = (centred.square() * counts).sum(3, keepdim=True).sqrt()
+    values = field.values.clone()
+    for channel, own in enumerate(lengths[real][..., 0].T.numpy()):
+        limit = outlier_limit(own[own > _NEGLIGIBLE * np.quantile(own, 0.98, method="lower")])
+        if np.sqrt(np.mean(own**2)) > limit:
+            excess = (lengths[:, :, channel] / limit).clamp_min(1)
+            shorter = centred[:, :, channel] * (1 + excess.log()) / excess
+            values[:, :, channel] = offset[channel] + shorter
     return replace(field, values=values)
 
 

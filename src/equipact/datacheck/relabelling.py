@@ -59,6 +59,20 @@ class Labelling:
                 found.append(float(np.sqrt(np.mean(flat**2))))
         return np.array(found)
 
+    def deviations(self) -> Array:
+        """How far each sample lies from the median label, or from zero; 0 for classes."""
+        parts = []
+        for column, flat in zip(self.columns, self._flat, strict=True):
+            if not column.is_float:
+                flat = np.zeros(len(flat))
+            elif column.law.bare == scalar and not isinstance(column.values, list):
+                rows = flat.reshape(len(column.values), -1)
+                flat = (rows - np.quantile(rows, 0.5, 0, method="lower")).ravel()
+            elif column.law.bare == scalar or isinstance(column.law.bare, Point):
+                flat = flat - np.quantile(flat, 0.5, method="lower")
+            parts.append(flat**2)
+        return np.sqrt(self._means(parts))
+
     def rounding(self) -> Array:
         """What arithmetic in the labels' own precision may do, also inside a wider array."""
         precisions = [
@@ -76,8 +90,9 @@ class Labelling:
         return self._mean(at, 1 - agreement)
 
     def flat(self, units: Array) -> Array:
-        parts = zip(self._flat, units, strict=True)
-        return np.concatenate([[0.0], *(f / unit for f, unit in parts if f.dtype.kind == "f")])
+        parts = zip(self._flat, units.T, self._owners, strict=True)
+        floats = (flat / unit[owners] for flat, unit, owners in parts if flat.dtype.kind == "f")
+        return np.concatenate([[0.0], *floats])
 
     @cached_property
     def _flat(self) -> list[Array]:
@@ -122,6 +137,12 @@ class Relabeller:
         inverses = [g.inverse() for g in elements]
         return Labelling([column.moved(self.chunks, inverses) for column in labels])
 
+    def input_size(self) -> float:
+        """The typical size of the largest input that is jittered."""
+        columns = [column for column in self.samples.inputs if _is_jittered(column)]
+        sizes = Labelling(columns).magnitudes() if columns else np.zeros((1, 1))
+        return float(np.sqrt(np.median(sizes, 0).max()))
+
     def jittered(self, rng: np.random.Generator) -> Labelling:
         """Label inputs that are a few single-precision roundings away from the real ones."""
 
@@ -132,7 +153,7 @@ class Relabeller:
 
         columns = list(self.samples.inputs)
         for at, column in enumerate(columns):
-            if column.is_float and column.law.bare not in (fixed, scalar):
+            if _is_jittered(column):
                 values = [jitter(value) for value in column.values]
                 is_list = isinstance(column.values, list)
                 columns[at] = replace(column, values=values if is_list else np.array(values))
@@ -175,6 +196,10 @@ class Relabeller:
 
 def is_calculator(relabel: Any) -> bool:
     return hasattr(relabel, "get_potential_energy")
+
+
+def _is_jittered(column: Column) -> bool:
+    return column.is_float and column.law.bare not in (fixed, scalar)
 
 
 def _sizes(column: Column) -> list[int]:
