@@ -104,3 +104,18 @@ def test_what_has_no_bound_is_refused():
         eq.Relaxed(Plain(6), CONTRACT, cap=-1)
     with pytest.raises(eq.ContractError, match=r"use eq\.Relaxed"):
         eq.RelaxedLayer(nn.Linear(2, 2))
+
+
+def test_a_cap_leaves_the_second_derivatives_of_a_zero_free_path():
+    contract = eq.Contract("O(3)", "vector[atom]", "vector[atom]")
+    layer = eq.RelaxedLayer(eq.nn.TypedLinear("O(3)", "vector", "vector"), cap=1.0).double()
+
+    def relaxed(w):
+        return eq.Relaxed(lambda v: v, contract, weight=0.5, cap=0.1, residual=lambda v: v @ w)(X)
+
+    def relaxed_layer(w):
+        return torch.func.functional_call(layer, {"free": w}, (X,))
+
+    for function in (relaxed, relaxed_layer):
+        for w in (torch.zeros(3, 3), torch.randn(3, 3)):
+            assert torch.autograd.gradgradcheck(function, w.double().requires_grad_())

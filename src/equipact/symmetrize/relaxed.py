@@ -104,7 +104,12 @@ class Relaxed(Wrapper):
     def _scaled(self, leaf: Leaf) -> Tensor:
         value = torch.as_tensor(leaf.value)
         axes = component_axes(leaf.law, self.contract.group)
-        size = torch.linalg.vector_norm(value, dim=axes, keepdim=True) if axes else value.abs()
+        size = value.abs()
+        if axes and (cap := self.relaxation.cap) is not None:
+            # Short vectors are left as they are, and a length has no second derivative at zero.
+            short = size.detach().sum(axes, keepdim=True) < cap
+            size = torch.linalg.vector_norm(value.masked_fill(short, cap), dim=axes, keepdim=True)
+            size = size.masked_fill(short, 0)
         return self.weight.to(value.dtype) * self.relaxation.limit(size) * value
 
 

@@ -72,6 +72,9 @@ class RelaxedLayer(nn.Module):
         matrix = self.free.flatten(1).to(torch.promote_types(self.free.dtype, torch.float32))
         # A pixel lies in at most k² windows, so the patches are at most k times as long as x.
         overlap = self.free.shape[-1] if self.free.ndim > 2 else 1
+        if (cap := self.relaxation.cap) is not None:
+            # Well below the cap the gain has no effect, and at W = 0 it has no second derivative.
+            matrix = torch.where(overlap * matrix.detach().norm() < cap, matrix.detach(), matrix)
         gain: Tensor = overlap * torch.linalg.matrix_norm(matrix, 2)
         return gain
 

@@ -254,3 +254,14 @@ def test_no_in_place_activation_reaches_the_input_of_a_branch(first):
         ours.Residual(Sequential(first, nn.ReLU(inplace=True), layer))
     block = ours.Residual(Sequential(first, layer, nn.ReLU(inplace=True)))
     torch.testing.assert_close(block(x), x + layer(x).relu())
+
+
+def test_the_length_of_a_zero_field_has_finite_second_derivatives():
+    layer = ours.NormPool2d("D(4)", "vector")
+    x = torch.tensor([[3.0, 0.0], [4.0, 0.0]]).view(1, 2, 1, 2)
+    assert layer(x).flatten().tolist() == [5, 0]
+    assert layer(100 * x.half()).flatten().tolist() == [500, 0]
+    hessian = torch.autograd.functional.hessian(lambda x: layer(x).sum(), x).view(2, 2, 2, 2)
+    expected = torch.zeros(2, 2, 2, 2)
+    expected[:, 0, :, 0] = torch.tensor([[16.0, -12.0], [-12.0, 9.0]]) / 125  # (I - uu') / |x|
+    torch.testing.assert_close(hessian, expected)

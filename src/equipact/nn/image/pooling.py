@@ -57,7 +57,13 @@ class NormPool2d(FieldLayer):
 
     def forward(self, x: Tensor) -> Tensor:
         self.check(x)
-        return join([torch.linalg.vector_norm(part, dim=2) for part in self.in_type.split(x)])
+        return join([_lengths(part) for part in self.in_type.split(x)])
+
+
+def _lengths(fields: Tensor) -> Tensor:
+    """Unlike `vector_norm`, this has finite second derivatives where a field is zero."""
+    squared = fields.to(torch.promote_types(fields.dtype, torch.float32)).square().sum(2)
+    return (F.threshold(squared, 0.0, 1.0).sqrt() * squared.detach().sign()).to(fields.dtype)
 
 
 class _WindowPool(FieldLayer):
