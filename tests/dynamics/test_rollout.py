@@ -11,7 +11,7 @@ from ase.constraints import FixAtoms
 from ase.md.verlet import VelocityVerlet
 
 import equipact as eq
-from equipact.dynamics import ForceStep, rollout, rollout_atoms
+from equipact.dynamics import ForceStep, NBody, rollout, rollout_atoms
 from examples.equivariant_but_not_conservative import compare
 
 X, V = np.random.default_rng(0).normal(size=(2, 3, 4, 3))
@@ -134,3 +134,20 @@ def test_rounding_is_not_reported_as_an_error_of_equivariance():
     # At rest only in this pose, which is a fault and no rounding.
     pinned = rollout(ForceStep(lambda x: X - x, 0.1), X, 0 * V, steps=1)
     assert min(pinned.equivariance.values()) > 1
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: rollout(ForceStep(lambda x: (x**2).sum(), 0.1), X, V), "minus its gradient"),
+        (lambda: ForceStep(lambda x: -x[0], 0.1)(X, V), r"\(3, 4, 3\), got \(4, 3\)"),
+        (lambda: ForceStep(np.negative, 0.1, masses=[1, 2])(X[0, :1], V[0, :1]), "masses must"),
+        (lambda: ForceStep(np.negative, 0.1, substeps=2.0), "substeps must be one whole number"),
+        (lambda: rollout(ForceStep(np.negative, 0.1), X, V, steps=1e3), "steps must be one whole"),
+        (lambda: rollout_atoms(EMT(), bulk("Cu"), steps=1e3), "steps must be one whole"),
+        (lambda: NBody().sample(2, horizon=1e3), "horizon must be one whole"),
+    ],
+)
+def test_wrong_shapes_and_counts_are_named(call, message):
+    with pytest.raises(eq.InputError, match=message):
+        call()

@@ -10,6 +10,7 @@ from equipact.dynamics.integrators import Array, integrator_named
 from equipact.dynamics.probes import probes, worst_errors
 from equipact.dynamics.report import RolloutReport, summarise
 from equipact.errors import InputError, require, users_code
+from equipact.nn.arguments import whole_number
 
 _BOND_SLACK = 1.2  # Atoms closer than this many times their covalent radii start out bonded.
 _BROKEN_BOND = 0.6  # Å
@@ -141,6 +142,7 @@ def _check(frames: Sequence[Any], steps: int, timestep_fs: float, temperature: f
             "steps and the time step must be positive, and the temperature at least 0; "
             f"got {steps}, {timestep_fs} fs and {temperature} K."
         )
+    whole_number("steps", steps)
     if not all(isinstance(constraint, FixAtoms) for constraint in frames[0].constraints):
         raise InputError("The integrators honour only FixAtoms. Remove the other constraints.")
 

@@ -13,6 +13,7 @@ from equipact.dynamics.integrators import Array, integrator_named
 from equipact.dynamics.probes import probes, worst_errors
 from equipact.dynamics.report import RolloutReport, summarise
 from equipact.errors import InputError, users_code
+from equipact.nn.arguments import whole_number
 
 UserStep = Callable[[Any, Any], Any]
 
@@ -47,12 +48,22 @@ class ForceStep:
             raise InputError(
                 f"dt and substeps must be positive, got {self.dt} and {self.substeps}."
             )
+        whole_number("substeps", self.substeps)
 
     def __call__(self, x: Any, v: Any) -> tuple[Any, Any]:
+        shape = tuple(np.shape(x))
+        if np.ndim(self.masses) == 1 and len(shape) > 1 and np.shape(self.masses) != (1,):
+            _checked_masses(self.masses, shape[-2])
         masses = _like(np.asarray(self.masses, dtype=float)[..., None], x)
 
         def accelerate(positions: Any) -> Any:
-            return _like(_numpy(self.forces(_like(_numpy(positions), x))), x) / masses
+            forces = _numpy(self.forces(_like(_numpy(positions), x)))
+            if forces.shape != shape:
+                raise InputError(
+                    f"ForceStep: forces(x) must return the shape of x, {shape}, got {forces.shape}. "
+                    "For a model of the energy, return minus its gradient."
+                )
+            return _like(forces, x) / masses
 
         return integrator_named(self.integrator)(accelerate, x, v, self.dt, self.substeps)
 
@@ -83,6 +94,7 @@ def rollout(
     """
     if steps < 1 or not (dt is None or dt > 0):
         raise InputError(f"steps and the time step must be positive, got {steps} and {dt}.")
+    whole_number("steps", steps)
     start = _checked_state(x, v)
     integrator = "the function's own step"
     if isinstance(step, ForceStep):

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from equipact.dynamics.integrators import Acceleration, Array, integrator_named
 from equipact.errors import InputError
+from equipact.nn.arguments import whole_number
 
 # Systems simulated together: few enough that the arrays of pairs stay in cache.
 _CHUNK = 1024
@@ -52,6 +53,7 @@ class NBody:
         self, x: ArrayLike, v: ArrayLike, charge: ArrayLike, steps: int = 1000
     ) -> tuple[Array, Array]:
         """Return the positions and velocities `steps` steps of `dt` later."""
+        whole_number("steps", steps, 0)
         positions, velocities, charges = _as_state(x, v, charge)
         shape = positions.shape
         positions, velocities = (a.reshape(-1, *shape[-2:]) for a in (positions, velocities))
@@ -107,6 +109,9 @@ class NBody:
             raise InputError(
                 f"Need at least 1 system of 2 particles, got {count} of {particles} particles."
             )
+        counts = {"count": count, "particles": particles, "warmup": warmup, "horizon": horizon}
+        for name, value in counts.items():
+            whole_number(name, value, 0)
         rng = np.random.default_rng(seed)
         charge = rng.choice([-1.0, 1.0], (count, particles))
         start = rng.normal(0, (particles / 5) ** (1 / 3), (count, particles, 3))
