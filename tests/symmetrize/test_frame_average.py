@@ -168,3 +168,19 @@ def test_a_model_of_one_pyg_batch():
         return Batch.from_data_list([Data(pos=x @ turn, z=torch.arange(len(x))) for x in clouds])
 
     assert_close(model(batch(matrix)), model(batch(torch.eye(3).double())) @ matrix)
+
+
+def test_empty_graphs_and_a_shared_cell():
+    laws = {"e": "scalar", "v": "vector"}
+    network = eq.models.GNN(outputs=laws, features=8, layers=1, species=0, pool="mlp").double()
+    model = eq.FrameAverage(network, eq.Contract("E(3)", network.contract.inputs, laws))
+    x, batch = torch.randn(8, 3, dtype=torch.float64), torch.arange(8) // 4
+    found = model(x, batch=2 * batch)
+    for name in laws:
+        assert_close(found[name][::2], torch.cat([model(part)[name] for part in x.split(4)]))
+    assert_close(found["e"][1], network(x, batch=2 * batch)["e"][1])
+    assert_close(found["v"][1], torch.zeros_like(x[0]))
+    with pytest.raises(eq.ContractError, match="leave out any empty ones after its last"):
+        model(x, batch=batch, graphs=3)
+    with pytest.raises(eq.ContractError, match=r"cell.*repeat it along axis 0"):
+        model(x, batch=batch, cell=torch.eye(3), pbc=False)

@@ -36,7 +36,8 @@ class FrameAverage(Wrapper):
 
     Each sample of a batch gets its own frames. Samples are told apart by a `batch` input, or lie on
     axis 0 where the laws start with `_` or points are (samples, points, dim); `batched` overrules
-    that guess. The model must not mix the samples, as batch norm does in training.
+    that guess. The model must not mix the samples, as batch norm does in training. Padding counts
+    as points, whatever a mask says: drop it, and use `batch`.
 
     >>> mlp = torch.nn.Sequential(torch.nn.Flatten(0), torch.nn.Linear(12, 1), torch.nn.Tanh())
     >>> energy = FrameAverage(mlp, Contract("E(3)", "point[atom]", "scalar"))
@@ -160,7 +161,10 @@ def _directions(leaves: Sequence[Leaf], layout: Layout) -> tuple[Tensor, Tensor]
         raise ContractError("Frames need a point, vector or cell input. Use GroupAverage.")
     joined = torch.cat(rows)
     if not joined.isfinite().all():
-        raise InputError("The points or vectors hold NaN or infinity, so they have no frame.")
+        raise InputError(
+            "The points or vectors hold NaN or infinity, so they have no frame. If that is "
+            "padding, drop it and give a `batch` input: masks are not read."
+        )
     return joined, torch.cat(owners)
 
 

@@ -58,7 +58,10 @@ def frames_of(rows: Tensor, owner: Tensor, count: int, mirrors: bool, degree: in
         return Frames(*regular)
     clouds = [[part[sample] for part in regular] for sample in range(count)]
     for sample in (trust < 1).nonzero().flatten().tolist():
-        weights, axes, spanned = _pivot_frames(rows[owner == sample], mirrors, degree)
+        own = rows[owner == sample]
+        # An empty graph leaves every direction open, as one point at the origin does.
+        own = own if len(own) else rows.new_zeros(1, dim)
+        weights, axes, spanned = _pivot_frames(own, mirrors, degree)
         kept = slice(None) if distinct[sample] else slice(0)
         extra = ((1 - trust[sample]) * weights, axes, spanned)
         clouds[sample] = [

@@ -52,9 +52,15 @@ class Layout:
             for owner in (torch.arange(self.count), *self.graphs.values()):
                 if len(value) == len(owner):
                     return leaf.law, value, owner
+        remedy = "Put samples on axis 0, or pass batched=False for one sample."
+        if leaf.side == "inputs" and value.shape[: value.ndim - own_axes] in ((), (1,)):
+            remedy = "So they cannot share one value: repeat it along axis 0, once for each."
+            remedy += " If there is only one sample, pass batched=False." * self.stacked
+        elif self.graphs and value.ndim > own_axes and len(value) > self.count:
+            remedy = "Graphs are counted from `batch`: leave out any empty ones after its last."
         raise ContractError(
             f"{leaf.name} has shape {leaf.shape}, but the call holds {self.count} samples and each "
-            "gets its own pose. Put samples on axis 0, or pass batched=False for one sample."
+            f"gets its own pose. {remedy}"
         )
 
     def move(self, motions: Motions, leaf: Leaf) -> Leaf:
