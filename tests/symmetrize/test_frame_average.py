@@ -4,6 +4,8 @@ import pickle
 import numpy as np
 import pytest
 import torch
+from ase.build import bulk, molecule
+from ase.calculators.emt import EMT
 from torch import nn
 from torch.testing import assert_close
 from torch_geometric.data import Batch, Data
@@ -184,3 +186,43 @@ def test_empty_graphs_and_a_shared_cell():
         model(x, batch=batch, graphs=3)
     with pytest.raises(eq.ContractError, match=r"cell.*repeat it along axis 0"):
         model(x, batch=batch, cell=torch.eye(3), pbc=False)
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "group"),
+    [(eq.GroupAverage, "C(4) * T(2) * S(atom)"), (eq.FrameAverage, "E(2) * S(atom)")],
+)
+def test_a_numpy_model_gets_and_gives_numpy(wrapper, group):
+    def spring(x):
+        assert isinstance(x, np.ndarray)
+        x -= x.mean(0)
+        return float((x**2).sum()), -2 * x
+
+    x = np.random.default_rng(0).normal(size=(7, 2))[::-1]
+    contract = eq.Contract(group, "point[atom]", ("scalar", "vector[atom]"))
+    strict = wrapper(spring, contract)
+    for model in (strict, eq.Relaxed(spring, contract, weight=0.5, cap=1.0)):
+        energy, forces = model(x)
+        assert isinstance(energy, float)
+        assert isinstance(forces, np.ndarray)
+        assert energy == pytest.approx(7 * x.var(0).sum(), rel=1e-12)
+        np.testing.assert_allclose(forces, 2 * (x.mean(0) - x), atol=1e-12)
+
+
+@pytest.mark.parametrize("atoms", [molecule("H2O"), bulk("Cu", cubic=True)])
+def test_a_model_of_one_container_is_called_with_it(atoms):
+    def emt(atoms):
+        atoms.calc = EMT()
+        stress = atoms.get_stress() if atoms.pbc.all() else None
+        return {
+            "energy": atoms.get_potential_energy(),
+            "forces": atoms.get_forces(),
+            "stress": stress,
+        }
+
+    atoms.rattle(0.05)
+    found = eq.FrameAverage(emt, eq.presets.potential())(atoms)
+    assert_close(found, emt(atoms.copy()), check_dtype=False)
+    contract = eq.Contract("O(3)", {"v": "vector[atom]"}, "vector[atom]")
+    doubled = eq.FrameAverage(lambda sample: 2 * sample["v"], contract)({"v": atoms.positions})
+    assert_close(doubled, 2 * atoms.positions)

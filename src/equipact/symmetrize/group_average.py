@@ -20,7 +20,7 @@ from equipact.laws.structure import Custom
 from equipact.symmetrize.canonical import Placement
 from equipact.symmetrize.layout import Layout, is_joinable
 from equipact.symmetrize.ordering import sort, unsort
-from equipact.symmetrize.wrapper import Call, Result, Wrapper, added
+from equipact.symmetrize.wrapper import Call, Result, Wrapper, added, as_tensor
 
 MOST_ELEMENTS = 10_000
 _LONGEST_AVERAGED_AXIS = 5
@@ -185,4 +185,4 @@ def _joined(column: Sequence[Leaf]) -> Leaf:
     first = column[0]
     if isinstance(first.law, Unchanged) or not first.shape:
         return first
-    return replace(first, value=torch.cat([leaf.value for leaf in column]))
+    return replace(first, value=torch.cat([as_tensor(leaf.value) for leaf in column]))

@@ -15,6 +15,7 @@ from equipact.laws.cartesian import Cell, Point, Vector
 from equipact.laws.rep import fields_of
 from equipact.laws.structure import Batch, Index
 from equipact.symmetrize.motions import Motions, is_moved, with_sample_axis
+from equipact.symmetrize.wrapper import as_tensor
 
 
 class Layout:
@@ -23,14 +24,14 @@ class Layout:
     def __init__(self, leaves: Sequence[Leaf], group: Group, batched: bool | None) -> None:
         self.group = group
         self.graphs: dict[str, Tensor] = {
-            leaf.law.bare.axis: torch.as_tensor(leaf.value).cpu().long()
+            leaf.law.bare.axis: as_tensor(leaf.value).cpu().long()
             for leaf in leaves
             if isinstance(leaf.law.bare, Batch)
         }
         for leaf in leaves:
             law = leaf.law.bare
             if isinstance(law, Index) and law.along and law.target in self.graphs:
-                ends = torch.as_tensor(leaf.value).cpu().long()
+                ends = as_tensor(leaf.value).cpu().long()
                 self.graphs[law.along] = self.graphs[law.target][ends[0] if ends.ndim > 1 else ends]
         moved = [leaf for leaf in leaves if is_moved(leaf.law, group)] or list(leaves)
         if batched is None:
@@ -42,7 +43,7 @@ class Layout:
 
     def rows(self, leaf: Leaf) -> tuple[Law, Tensor, Tensor]:
         """Return the leaf's law and value with rows on axis 0, and the sample of each row."""
-        value, first = torch.as_tensor(leaf.value), (*leaf.law.axes, "")[0]
+        value, first = as_tensor(leaf.value), (*leaf.law.axes, "")[0]
         if self.count == 1:
             return with_sample_axis(leaf.law), value[None], torch.zeros(1, dtype=torch.long)
         if first in self.graphs:

@@ -13,6 +13,7 @@ from equipact.groups import Element
 from equipact.groups.element import Array
 from equipact.laws.structure import Batch, Index
 from equipact.symmetrize.layout import Layout
+from equipact.symmetrize.wrapper import as_tensor
 
 _SAME = 1e-13  # Between two keys, beside the largest: the rounding of the mix itself.
 
@@ -45,7 +46,7 @@ class Ordering:
             )
         value = leaf.value
         for place in self._places(leaf):
-            value = torch.as_tensor(value)
+            value = as_tensor(value)
             shape = [len(value), *[1] * (value.ndim - 1)]
             shape[place] = -1
             value = value.take_along_dim(order.to(value.device).view(shape), place)
@@ -56,7 +57,7 @@ class Ordering:
             return leaf
         value, last = leaf.value, self.order.ndim - 1
         for place in self._places(leaf):
-            items = torch.as_tensor(value).movedim(place, last)
+            items = as_tensor(value).movedim(place, last)
             kinds = self.kinds.to(items.device)
             rows = items.reshape(len(kinds), -1)
             means = torch.zeros_like(rows).index_add(0, kinds, rows / kinds.bincount()[kinds, None])
@@ -123,6 +124,6 @@ def _first_ordering(leaves: Sequence[Leaf], layout: Layout, pending: Sequence[st
 def _key(leaf: Leaf, place: int, stacked: bool, rng: np.random.Generator) -> Array:
     if stacked and place == 0:
         raise ContractError(f"{leaf.name} needs the samples on axis 0, as the others have.")
-    value = torch.as_tensor(leaf.value).detach().cpu().double().movedim(place, int(stacked))
+    value = as_tensor(leaf.value).detach().cpu().double().movedim(place, int(stacked))
     rows = value[..., None].flatten(1 + stacked).numpy()
     return np.asarray(rows @ rng.normal(size=rows.shape[-1]))

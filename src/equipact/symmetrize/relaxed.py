@@ -19,7 +19,7 @@ from equipact.symmetrize.frame_average import FrameAverage
 from equipact.symmetrize.group_average import GroupAverage
 from equipact.symmetrize.motions import primitives
 from equipact.symmetrize.relaxation import Relaxation, Weight, keeps_lengths
-from equipact.symmetrize.wrapper import Call, Wrapper, added
+from equipact.symmetrize.wrapper import Call, Wrapper, added, as_tensor
 
 
 def average(model: Callable[..., Any], contract: Contract) -> FrameAverage | GroupAverage:
@@ -102,7 +102,7 @@ class Relaxed(Wrapper):
         return strict.with_leaves(added(strict.leaves, scaled))
 
     def _scaled(self, leaf: Leaf) -> Tensor:
-        value = torch.as_tensor(leaf.value)
+        value = as_tensor(leaf.value)
         axes = component_axes(leaf.law, self.contract.group)
         size = value.abs()
         if axes and (cap := self.relaxation.cap) is not None:

@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from torch import nn
+import numpy as np
+import torch
+from torch import Tensor, nn
 
 from equipact.contracts import Contract
-from equipact.contracts.containers import is_graph, replace_leaves
-from equipact.contracts.leaves import Laws, Leaf, number_kind
+from equipact.contracts.containers import Path, children, is_atoms, is_graph, replace_leaves
+from equipact.contracts.leaves import Leaf, number_kind
 from equipact.errors import ContractError
 from equipact.laws import Law, fixed, ignore
 
@@ -44,8 +46,9 @@ class Call:
     @classmethod
     def of(cls, wrapper: Wrapper, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> "Call":
         contract = wrapper.contract
-        lone = len(args) == 1 and not kwargs and _covers(contract.inputs, args[0])
-        inputs = args[0] if lone else contract.bind(innermost(wrapper.model), args, kwargs)
+        model = innermost(wrapper.model)
+        lone = len(args) == 1 and not kwargs and _covers(contract, model, args[0])
+        inputs = args[0] if lone else contract.bind(model, args, kwargs)
         return cls(wrapper.model, contract, inputs, len(args), lone)
 
     def leaves(self) -> list[Leaf]:
@@ -53,7 +56,7 @@ class Call:
 
     def with_leaves(self, leaves: Iterable[Leaf]) -> "Result":
         # Copies, since a model may edit its arguments and the next call needs them as they were.
-        inputs = replace_leaves(self.inputs, {leaf.path: _copy(leaf.value) for leaf in leaves})
+        inputs = _put(self.inputs, {leaf.path: _copy(leaf.value) for leaf in leaves})
         if self.lone:
             output = self.model(inputs)
         elif isinstance(self.contract.inputs, dict):
@@ -88,7 +91,7 @@ class Result:
         return cls(output, leaves)
 
     def with_leaves(self, leaves: Iterable[Leaf]) -> Any:
-        return replace_leaves(self.output, {leaf.path: leaf.value for leaf in leaves})
+        return _put(self.output, {leaf.path: leaf.value for leaf in leaves})
 
 
 def innermost(model: Callable[..., Any]) -> Callable[..., Any]:
@@ -106,15 +109,47 @@ def added(total: Sequence[Leaf], term: Sequence[Leaf]) -> list[Leaf]:
                 f"{left.name} has shape {left.shape} in one pose and {right.shape} in another, "
                 f"after moving back by {left.law}. Only outputs of one shape can be averaged."
             )
-    return [replace(a, value=a.value + b.value) for a, b in zip(total, term, strict=True)]
+    return [replace(a, value=_plus(a.value, b.value)) for a, b in zip(total, term, strict=True)]
 
 
-def _covers(laws: Laws, argument: Any) -> bool:
-    """Whether the laws are those of this one argument, as they can be of a PyG `Data`'s fields."""
-    if isinstance(laws, dict):
-        return is_graph(argument) and any(key in argument for key in laws)
-    return isinstance(laws, Law)
+def as_tensor(value: Any) -> Tensor:
+    """By way of numpy, which keeps a Python float's precision and copies a flipped view."""
+    return value if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
+
+
+def _plus(left: Any, right: Any) -> Any:
+    if isinstance(left, Tensor) or isinstance(right, Tensor):
+        return as_tensor(left) + as_tensor(right)
+    return left + right
+
+
+def _put(nest: Any, values: Mapping[Path, Any]) -> Any:
+    """Replace leaves. Poses are computed with tensors, but a numpy model deals in numpy."""
+
+    def like_the_old(path: Path, new: Any) -> Any:
+        old = nest
+        for key in path:
+            old = (children(old) or {})[key]
+        if isinstance(old, Tensor) or not isinstance(new, Tensor) or new.requires_grad:
+            return new
+        array = new.cpu().numpy()
+        return array if isinstance(old, np.ndarray) else array[()]
+
+    return replace_leaves(nest, {path: like_the_old(path, new) for path, new in values.items()})
+
+
+def _covers(contract: Contract, model: Callable[..., Any], argument: Any) -> bool:
+    """Whether the laws are those of this one argument, as they can be of a container's fields."""
+    laws = contract.inputs
+    if not isinstance(laws, dict):
+        return isinstance(laws, Law)
+    if not laws.keys() & (children(argument) or {}).keys():
+        return False
+    (name,) = contract.bind(model, (argument,), {})
+    return is_graph(argument) or is_atoms(argument) or name not in laws
 
 
 def _copy(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return value.copy()
     return value.clone() if hasattr(value, "clone") else value
