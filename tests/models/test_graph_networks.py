@@ -251,3 +251,18 @@ def test_function_transforms_pass_through_the_search_for_edges(options, inputs):
     edge_index, shifts = model.connect(pos, **inputs)
     found = torch.func.vmap(energy)(stack, edge_index=edge_index, shifts=shifts)
     torch.testing.assert_close(found, energy(pos).expand(2))
+
+
+@pytest.mark.parametrize("mode", ["eager", "compile", "export"])
+def test_an_edge_between_two_graphs_is_refused(mode):
+    model, pos = build("egnn", outputs={"q": "scalar[atom]"}, layers=1), cloud()
+    inputs = {"z": Z, "batch": torch.tensor([0, 0, 0, 1, 1]), "graphs": 2}
+    within, across = torch.tensor([[0, 3], [1, 4]]), torch.tensor([[0, 2], [1, 4]])
+    expected = model(pos[:3], z=Z[:3], edge_index=within[:, :1])["q"]
+    if mode == "compile":
+        model = torch.compile(model, backend="aot_eager", fullgraph=True)
+    elif mode == "export":
+        model = torch.export.export(model, (pos,), {**inputs, "edge_index": within}).module()
+    torch.testing.assert_close(model(pos, **inputs, edge_index=within)["q"][:3], expected)
+    with pytest.raises(eq.InputError, match=r"edge_index\[:, 1\] joins graphs 0 and 1"):
+        model(pos, **inputs, edge_index=across)

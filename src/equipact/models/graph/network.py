@@ -168,11 +168,15 @@ class GraphNetwork(nn.Module, Generic[Settings]):
         checks.check_positions("pos", pos, o.dim)
         self._check_dtype(pos)
         check_velocities(vel, pos, o.velocities)
+        is_batch = batch is not None
         batch, graphs = graph_numbers(pos, batch, graphs)
         if edge_index is None:
             if edge_attr is not None or shifts is not None or o.edge_features:
                 raise InputError("edge_attr and shifts belong to edges, so pass edge_index too.")
             edge_index, shifts = self.connect(pos, batch, cell, pbc)
+        elif is_batch:
+            ends = torch.stack(check_edge_index(edge_index, pos.shape[0]))
+            edge_index = checks.check_within_graphs(ends, batch)
         offsets = _offsets(pos, batch, graphs, edge_index, cell, pbc, shifts)
         forces = self.training and pos.requires_grad
         edges = Edges.build(

@@ -73,3 +73,34 @@ def _check_when_run(name: str, index: Tensor, limit: int, remedy: str) -> Tensor
 @_check_when_run.register_fake
 def _(name: str, index: Tensor, limit: int, remedy: str) -> Tensor:
     return torch.empty_like(index)
+
+
+def check_within_graphs(edge_index: Tensor, batch: Tensor) -> Tensor:
+    """Return `edge_index`, whose entries are in range, having checked that it joins no graphs."""
+    if torch.compiler.is_compiling():
+        checked: Tensor = _check_ends_when_run(edge_index, batch)
+        return checked
+    _check_ends(edge_index, batch)
+    return edge_index
+
+
+def _check_ends(edge_index: Tensor, batch: Tensor) -> None:
+    first, second = (batch.index_select(0, ends) for ends in edge_index)
+    if (first != second).any():
+        edge = int((first != second).nonzero()[0])
+        raise InputError(
+            f"edge_index[:, {edge}] joins graphs {int(first[edge])} and {int(second[edge])}. "
+            "Pass batch to the function that builds the edges, and number the nodes through the "
+            "whole batch."
+        )
+
+
+@torch.library.custom_op("equipact::check_within_graphs", mutates_args=())
+def _check_ends_when_run(edge_index: Tensor, batch: Tensor) -> Tensor:
+    _check_ends(edge_index, batch)
+    return edge_index.clone()
+
+
+@_check_ends_when_run.register_fake
+def _(edge_index: Tensor, batch: Tensor) -> Tensor:
+    return torch.empty_like(edge_index)
