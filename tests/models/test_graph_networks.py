@@ -266,3 +266,18 @@ def test_an_edge_between_two_graphs_is_refused(mode):
     torch.testing.assert_close(model(pos, **inputs, edge_index=within)["q"][:3], expected)
     with pytest.raises(eq.InputError, match=r"edge_index\[:, 1\] joins graphs 0 and 1"):
         model(pos, **inputs, edge_index=across)
+
+
+def test_forces_of_a_padded_batch():
+    network = build("egnn", outputs={"energy": "scalar"}, species=0, cutoff=3.0)
+    model = models.Dense(models.Potential(network))
+    pos, mask = cloud(2, 4, 3).requires_grad_(), torch.arange(4) < torch.tensor([[4], [3]])
+    energy = network(pos[0])["energy"] + network(pos[1, :3])["energy"]
+    (gradient,) = torch.autograd.grad(energy, pos)
+    with torch.inference_mode():
+        torch.testing.assert_close(model(pos, mask)["forces"], -gradient)
+    assert_holds(model, {"pos": pos.detach(), "mask": mask})
+    with pytest.raises(eq.ContractError, match=r"Dense\(Potential\(network\)\)"):
+        models.Potential(models.Dense(network))
+    with pytest.raises(eq.ContractError, match="stress=False"):
+        models.Dense(models.Potential(network, stress=True))

@@ -6,8 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from equipact.contracts import Contract
-from equipact.errors import InputError
+from equipact.errors import ContractError, InputError
+from equipact.models.graph.heads import Output
 from equipact.models.graph.network import GraphNetwork
+from equipact.models.graph.potential import Potential
 from equipact.nn.arguments import check_floats, check_tensor
 
 
@@ -17,7 +19,8 @@ class Dense(nn.Module):
     pos and vel are (B, n, dim), `mask` and z are (B, n), and h is (B, n, node_features).
     `adjacency[b, i, j]` says whether i receives from j, and `edge_attr[b, i, j]` holds that edge's
     features; without `adjacency` the network builds its own graph. Outputs on nodes are
-    (B, n, ...), with zero at padding, except that points stay where they were.
+    (B, n, ...), with zero at padding, except that points stay where they were. A `Potential` may
+    stand for the network, and adds its forces.
 
     >>> from equipact.models import EGNN
     >>> model = Dense(EGNN(outputs={"q": "scalar[atom]"}, species=0, features=8))
@@ -26,9 +29,24 @@ class Dense(nn.Module):
     0.0
     """
 
-    def __init__(self, network: GraphNetwork[Any]) -> None:
+    def __init__(self, network: GraphNetwork[Any] | Potential) -> None:
         super().__init__()
         self.network = network
+        if not hasattr(self._core, "connect"):
+            raise ContractError(
+                f"Dense takes a graph network or a Potential, got {type(network).__name__}. "
+                "Put other wrappers around it."
+            )
+        if isinstance(network, Potential) and network.stress:
+            raise ContractError("Dense takes no cell, so it has no stress. Use stress=False.")
+
+    @property
+    def _core(self) -> GraphNetwork[Any]:
+        return self.network.network if isinstance(self.network, Potential) else self.network
+
+    @property
+    def _forces(self) -> dict[str, str]:
+        return {"forces": "vector[atom]"} if isinstance(self.network, Potential) else {}
 
     @property
     def contract(self) -> Contract:
@@ -38,9 +56,9 @@ class Dense(nn.Module):
             **dict.fromkeys(["mask", "z", "h"], "scalar[_, atom]"),
             **dict.fromkeys(["edge_attr", "adjacency"], "scalar[_, atom, atom]"),
         }
-        laws = self.network.laws
+        laws = self._core.laws | self._forces
         outputs = {name: law.replace("[atom]", "[_, atom]") for name, law in laws.items()}
-        return Contract(self.network.group, inputs=inputs, outputs=outputs)
+        return Contract(self._core.group, inputs=inputs, outputs=outputs)
 
     def forward(
         self,
@@ -65,7 +83,7 @@ class Dense(nn.Module):
         batch, place = real.nonzero().unbind(1)
         points = pos[batch, place]
         if adjacency is None:
-            edge_index, _ = self.network.connect(points, batch)
+            edge_index, _ = self._core.connect(points, batch)
         else:
             number = real.flatten().cumsum(0).view(graphs, width) - 1
             graph, i, j = (adjacency.bool() & real[:, :, None] & real[:, None]).nonzero().unbind(1)
@@ -81,7 +99,8 @@ class Dense(nn.Module):
             edge_index=edge_index,
             edge_attr=edge_attr,
         )
-        for name, output in self.network.outputs.items():
+        forces = {name: Output("vector", 1, per_node=True) for name in self._forces}
+        for name, output in (self._core.outputs | forces).items():
             if output.per_node:
                 values = results[name]
                 blank = values.new_zeros(graphs, width, *values.shape[1:])

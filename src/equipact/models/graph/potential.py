@@ -33,6 +33,11 @@ class Potential(nn.Module):
 
     def __init__(self, network: GraphNetwork[Any], *, stress: bool = False) -> None:
         super().__init__()
+        if not hasattr(network, "outputs"):
+            raise ContractError(
+                f"Potential takes a graph network, got {type(network).__name__}. Put wrappers "
+                "around it: for padded batches, Dense(Potential(network))."
+            )
         if network.outputs.get("energy") != Output("scalar", 1, per_node=False):
             raise ContractError(
                 f"A potential needs a network built with outputs={{'energy': 'scalar'}}; "
