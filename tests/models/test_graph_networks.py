@@ -281,3 +281,17 @@ def test_forces_of_a_padded_batch():
         models.Potential(models.Dense(network))
     with pytest.raises(eq.ContractError, match="stress=False"):
         models.Dense(models.Potential(network, stress=True))
+
+
+@pytest.mark.parametrize("name", EQUIVARIANT_ENERGIES)
+def test_a_potential_is_differentiated_in_its_weights_by_torch_func(name):
+    model = models.Potential(build(name, outputs={"energy": "scalar"}, cutoff=2.0), stress=True)
+    pos, inputs = cloud(), {"z": Z, "cell": 3 * torch.eye(3, dtype=torch.float64)}
+    weights = dict(model.named_parameters())
+
+    def loss(weights):
+        results = torch.func.functional_call(model, weights, (pos,), inputs)
+        return sum(value.square().sum() for value in results.values())
+
+    expected = torch.autograd.grad(loss(weights), [*weights.values()], materialize_grads=True)
+    torch.testing.assert_close([*torch.func.grad(loss)(weights).values()], [*expected])

@@ -81,23 +81,37 @@ def _differentiate(
     stress: bool,
     trainable: bool,
 ) -> Results:
-    # A fresh view, so that nothing else computed from the caller's pos counts towards forces.
-    pos = pos.view_as(pos) if pos.requires_grad else pos.detach().requires_grad_()
-    strained, variables = pos, [pos]
+    variables = [pos]
     if stress:
         if inputs.get("cell") is None:
             raise InputError("Stress needs a cell. Pass one, or pass stress=False.")
         check_positions("pos", pos, 3)
         batch, graphs = graph_numbers(pos, inputs.get("batch"), inputs.get("graphs"))
         cell = per_graph("cell", inputs["cell"], graphs, (3, 3)).to(pos.dtype)
-        variables.append(cell.new_zeros(cell.shape, requires_grad=True))
-        strain = (variables[1] + variables[1].mT) / 2
-        strained = pos + (pos[:, :, None] * strain.index_select(0, batch)).sum(1)
-        inputs = {**inputs, "cell": cell + (cell[..., None] * strain[:, None]).sum(2)}
-    results = model(strained, **inputs)
-    gradients = torch.autograd.grad(
-        results["energy"].sum(), variables, create_graph=trainable, materialize_grads=True
-    )
+        variables.append(cell.new_zeros(cell.shape))
+
+    def energy(pos: Tensor, strain: Tensor | None = None) -> tuple[Tensor, Results]:
+        strained = {}
+        if strain is not None:
+            strain = (strain + strain.mT) / 2
+            pos = pos + (pos[:, :, None] * strain.index_select(0, batch)).sum(1)
+            strained["cell"] = cell + (cell[..., None] * strain[:, None]).sum(2)
+        results = model(pos, **inputs | strained)
+        return results["energy"].sum(), results
+
+    results: Results
+    if torch._C._are_functorch_transforms_active():  # which forbid `requires_grad_`
+        places = tuple(range(len(variables)))
+        gradients, results = torch.func.grad(energy, places, has_aux=True)(*variables)
+    else:
+        # Fresh views, so that nothing else computed from the caller's pos counts towards forces.
+        variables = [
+            v.view_as(v) if v.requires_grad else v.detach().requires_grad_() for v in variables
+        ]
+        total, results = energy(*variables)
+        gradients = torch.autograd.grad(
+            total, variables, create_graph=trainable, materialize_grads=True
+        )
     results["forces"] = -gradients[0]
     if stress:
         a, b, c = cell.unbind(1)
