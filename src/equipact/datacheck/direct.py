@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 from scipy import stats
@@ -198,7 +199,7 @@ class DirectTest:
             names = ", ".join(column.name for column in self.base.columns)
             notes.insert(0, f"relabel gives only {names}: the other labels were not tested.")
         if aside.any():
-            names = ", ".join(self.base.columns[at].name for at in np.flatnonzero(aside))
+            names = ", ".join(column.name for column in compress(self.base.columns, aside))
             notes.insert(0, f"Set aside, as zero or constant up to rounding: {names}.")
         if self.is_noisy:
             notes.append(

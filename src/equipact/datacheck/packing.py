@@ -173,7 +173,7 @@ def _placed(field: Field, centre: Tensor | None, size: Tensor | None) -> Field:
 
 
 def _tamed(field: Field, mask: Tensor, group: Group) -> Field:
-    """Where outliers would set a label's spread and so hide the rest, shorten them to a logarithm."""
+    """Where outliers would set a label's spread and hide the rest, shorten them to a logarithm."""
     if field.is_one_hot:
         return field
     real = mask[:, : field.values.shape[1]] > 0

@@ -60,7 +60,7 @@ class ForceStep:
             forces = _numpy(self.forces(_like(_numpy(positions), x)))
             if forces.shape != shape:
                 raise InputError(
-                    f"ForceStep: forces(x) must return the shape of x, {shape}, got {forces.shape}. "
+                    f"ForceStep: forces(x) must have the shape of x, {shape}, got {forces.shape}. "
                     "For a model of the energy, return minus its gradient."
                 )
             return _like(forces, x) / masses

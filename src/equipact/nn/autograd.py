@@ -38,7 +38,7 @@ def edge_search(search: Callable[P, T]) -> Callable[P, T]:
             return search(*values[: len(args)], **named)
 
         values = (v.detach() if isinstance(v, Tensor) else v for v in (*args, *kwargs.values()))
-        found: T = _Untransformed.apply(call, *values)  # type: ignore[no-untyped-call]
+        found: T = _Untransformed.apply(call, *values)
         return found
 
     return run
