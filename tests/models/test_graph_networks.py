@@ -295,3 +295,12 @@ def test_a_potential_is_differentiated_in_its_weights_by_torch_func(name):
 
     expected = torch.autograd.grad(loss(weights), [*weights.values()], materialize_grads=True)
     torch.testing.assert_close([*torch.func.grad(loss)(weights).values()], [*expected])
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_network_with_given_edges_compiles_as_one_graph(name):
+    model = build(name, outputs={"x": "point[atom]"}, layers=1)
+    inputs = {"pos": cloud(), "z": Z, "edge_index": torch.tensor([[0, 1, 3], [1, 0, 4]])}
+    torch.compiler.reset()
+    compiled = torch.compile(model, backend="eager", fullgraph=True)
+    torch.testing.assert_close(compiled(**inputs), model(**inputs))

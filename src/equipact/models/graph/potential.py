@@ -1,5 +1,8 @@
 """Forces and stress as derivatives of a network's energy."""
 
+# Torch 2.9's compiler fails on a nested function's `X | None` unless it is left unevaluated.
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any
 

@@ -9,6 +9,9 @@ kept for the backward pass. Whatever that pass cannot do (higher derivatives, vm
 compilation, autocast, other devices) goes through the same formula in ordinary operations.
 """
 
+# Torch 2.9's compiler fails on a nested function's `X | None` unless it is left unevaluated.
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
