@@ -1,0 +1,1 @@
+"""Helpers that several packages share. They know nothing of groups, laws or contracts."""
