@@ -14,6 +14,7 @@ from equipact.render.document import (
 from equipact.render.files import report_format, save, to_json
 from equipact.render.markdown import to_markdown
 from equipact.render.page import to_html
+from equipact.render.reportable import Reportable
 from equipact.render.terminal import to_text
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "Heading",
     "Paragraph",
     "Picture",
+    "Reportable",
     "Table",
     "report_format",
     "save",
