@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 import equipact as eq
-from equipact.datacheck.cost_report import recommend
-from equipact.datacheck.fitting import Split
+from equipact.datacheck.cost.comparison import recommend
+from equipact.datacheck.cost.fitting import Split
 from examples import field_relaxation, mixing_sweep
 
 RNG = np.random.default_rng(3)
@@ -98,5 +98,5 @@ def test_what_cannot_be_compared_is_named():
     hands = eq.Contract("D(1)", "vector", "labels(flip=[1, 0])")
     with pytest.raises(eq.InputError, match="holds the class -100"):
         eq.datacheck.mixing_sweep(nn.Identity(), hands, VECTORS[:3], [0, 1, -100])
-    with pytest.raises(eq.ContractError, match="needs rotations or mirrors"):
+    with pytest.raises(eq.ContractError, match="needs rotations or reflections"):
         eq.symmetry_cost(eq.Contract("T(2)", "point", "point"), VECTORS, VECTORS)

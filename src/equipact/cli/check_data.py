@@ -9,7 +9,7 @@ from equipact.cli.flags import Files, Switch, TextList, check_saves, show
 from equipact.cli.loading import load_contract, load_model
 from equipact.user_code import load_object
 
-_MOST_IMAGES = 10_000
+_MAX_IMAGES = 10_000
 
 
 def check_data(
@@ -70,7 +70,7 @@ def check_data(
     from rich.console import Console
 
     from equipact import datacheck
-    from equipact.datacheck.files import Names, first_example, read_data
+    from equipact.datacheck.samples.files import Names, first_example, read_data
 
     names = Names(input_key, target_key, group_key)
     with redirect_stdout(sys.stderr), Console(stderr=True).status("Reading") as status:
@@ -83,7 +83,7 @@ def check_data(
             stated,
             names,
             as_atoms=relabel is not None,
-            most_images=max(max_samples or 0, _MOST_IMAGES),
+            most_images=max(max_samples or 0, _MAX_IMAGES),
             seed=seed,
         )
         status.update("Checking")
@@ -92,7 +92,7 @@ def check_data(
         check = datacheck.check_data(
             *given, labeller, level=level, tolerance=tolerance, max_samples=max_samples, **options
         )
-        check = file.in_its_own_numbers(check)
+        check = file.renumbered(check)
         report: Any = check
         if cost or factory:
             report = datacheck.symmetry_cost(

@@ -10,13 +10,8 @@ from equipact.cli.loading import load_model
 from equipact.errors import InputError
 
 if TYPE_CHECKING:
-    from equipact.data import Structure
     from equipact.dynamics import RolloutReport
     from equipact.train import Run
-    from equipact.train.recipes.forces_config import ForcesConfig
-
-_SYSTEMS = 100
-_LABELLED_FRAMES = 100
 
 
 def rollout(
@@ -55,7 +50,7 @@ def rollout(
     reference
         file.py:factory that returns the true calculator or step function.
     seed
-        Seeds the velocities, the systems and the test motions.
+        Seeds the velocities, the systems and the test elements.
     device
         Where the model runs, such as cuda.
     json
@@ -65,6 +60,7 @@ def rollout(
     """
     check_saves(save)
     from equipact.train import open_run
+    from equipact.train.rollouts import rollout_particles
 
     run = open_run(model) if Path(model).is_dir() or ":" not in model else None
     with redirect_stdout(sys.stderr):
@@ -81,7 +77,7 @@ def rollout(
                 "--temperature and --integrator are for potentials. This model takes its own steps."
             )
         elif run:
-            report = _particles(run, loaded, input, _or(steps, 10), timestep, truth, seed)
+            report = rollout_particles(run, loaded, input, _or(steps, 10), timestep, truth, seed)
         else:
             report = _function(
                 loaded, input, _or(steps, 100), dt=timestep, reference=truth, seed=seed
@@ -114,48 +110,19 @@ def _trained(run: "Run", device: str) -> Any:
 def _atoms(
     run: "Run | None", calculator: Any, file: Path | None, steps: int, **options: Any
 ) -> "RolloutReport":
-    from dataclasses import replace
-    from itertools import islice
-
     from rich.console import Console
     from rich.progress import Progress
 
-    from equipact.data import read_structures
-    from equipact.dynamics import rollout_atoms
-    from equipact.train.recipes.forces_config import ForcesConfig
+    from equipact.train.rollouts import rollout_file
 
     if file is None:
         raise InputError("A potential needs a structure to start from. Give --input FILE.")
-    config = run.config if run else ForcesConfig(data=file)
-    assert isinstance(config, ForcesConfig)
-    frames = [_in_ase_units(s, config) for s in islice(read_structures(file), _LABELLED_FRAMES)]
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Rolling out", total=steps)
-        report = rollout_atoms(
-            calculator, frames, steps=steps, progress=lambda _: bar.advance(task), **options
+        return rollout_file(
+            run, calculator, file, steps=steps, progress=lambda _: bar.advance(task), **options
         )
-    stated = config.model_dump(
-        include={"length_unit", "energy_unit", "force_unit"}, exclude_defaults=True
-    )
-    if not stated:
-        return report
-    units = ", ".join(f"{key.replace('_', ' ')} {unit}" for key, unit in stated.items())
-    return replace(report, notes=(*report.notes, f"{file} was read like the run's data: {units}."))
-
-
-def _in_ase_units(structure: "Structure", config: "ForcesConfig") -> Any:
-    """Read a frame as training did, into Å and eV."""
-    from equipact.train.recipes.forces_labels import Units, find_key, read_labels
-
-    atoms, length = structure.to_atoms(), Units.of(structure, config).length
-    atoms.positions, atoms.cell = length * structure.pos, length * structure.cell
-    if find_key(structure, config, "force"):
-        only = config.model_copy(update={"energy_weight": 0, "force_weight": 1, "stress_weight": 0})
-        atoms.arrays["forces"] = read_labels(structure, only)["forces"]
-    for key in {"momenta", "masses"} & structure.arrays.keys():
-        atoms.arrays[key] = structure.label(key)
-    return atoms
 
 
 def _function(step: Any, file: Path | None, steps: int, **options: Any) -> "RolloutReport":
@@ -176,45 +143,3 @@ def _function(step: Any, file: Path | None, steps: int, **options: Any) -> "Roll
         x, v = weight.new_tensor(x), weight.new_tensor(v)
     energy, masses = getattr(step, "energy", None), arrays.get("masses")
     return dynamics.rollout(step, x, v, steps=steps, energy=energy, masses=masses, **options)
-
-
-def _particles(
-    run: "Run", model: Any, file: Path | None, steps: int, dt: float | None, truth: Any, seed: int
-) -> "RolloutReport":
-    import torch
-
-    from equipact import dynamics
-    from equipact.data.particles import read_particles
-    from equipact.train.recipes.networks import MAX_FULL_GRAPH
-
-    facts, horizon = run.metadata, run.config.model_dump()["horizon"]
-    simulator = dynamics.NBody(**facts["simulator"]) if facts["simulator"] else None
-    if file is not None:
-        start = read_particles(file, MAX_FULL_GRAPH, labelled=False)
-        if "split" in start and (start["split"] == 2).any():
-            start = {key: value[start["split"] == 2] for key, value in start.items()}
-    elif simulator is not None:
-        # Not the seed that made the training set.
-        fresh = seed + 1 + run.config.model_dump()["split_seed"]
-        start = simulator.sample(_SYSTEMS, particles=facts["particles"], horizon=0, seed=fresh)
-    else:
-        raise InputError(f"{run.folder} was trained on your own data. Give --input FILE.npz.")
-    x, v, charge = (start[key][:_SYSTEMS].astype(float) for key in ("x", "v", "charge"))
-    weight = next(model.parameters())
-
-    @torch.no_grad()
-    def step(x: Any, v: Any) -> Any:
-        return [part.cpu() for part in model(*map(weight.new_tensor, (x, v, charge)))]
-
-    if simulator is None:
-        return dynamics.rollout(step, x, v, steps=steps, dt=dt, reference=truth, seed=seed)
-    return dynamics.rollout(
-        step,
-        x,
-        v,
-        steps=steps,
-        dt=horizon * simulator.dt,
-        reference=truth or (lambda x, v: simulator.advance(x, v, charge, horizon)),
-        energy=lambda x, v: simulator.energy(x, v, charge),
-        seed=seed,
-    )

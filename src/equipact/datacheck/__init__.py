@@ -1,10 +1,10 @@
 """Does the task have the symmetry, and what does it cost to enforce it?"""
 
 from equipact.datacheck.check import check_data
-from equipact.datacheck.cost import symmetry_cost
-from equipact.datacheck.cost_report import CostReport
-from equipact.datacheck.report import DataReport
-from equipact.datacheck.sweep import SweepPoint, mixing_sweep
+from equipact.datacheck.cost.comparison import CostReport
+from equipact.datacheck.cost.study import symmetry_cost
+from equipact.datacheck.cost.sweep import SweepPoint, mixing_sweep
+from equipact.datacheck.report.results import DataReport
 
 __all__ = [
     "CostReport",

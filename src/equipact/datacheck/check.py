@@ -8,14 +8,15 @@ import torch
 
 from equipact.contracts import Contract
 from equipact.contracts.leaves import flatten
-from equipact.datacheck.columns import checked
-from equipact.datacheck.confusion import confusions
-from equipact.datacheck.direct import DirectTest
-from equipact.datacheck.observed import Observation
-from equipact.datacheck.relabelling import Relabeller, is_calculator
-from equipact.datacheck.report import DataReport, Finding, Results
-from equipact.datacheck.samples import Samples
-from equipact.datacheck.selection import independent_sample, read_groups
+from equipact.datacheck.relabel.direct import DirectTest
+from equipact.datacheck.relabel.labeller import Relabeller, is_calculator
+from equipact.datacheck.report.results import DataReport, FactorVerdict, LawResults
+from equipact.datacheck.samples.columns import checked
+from equipact.datacheck.samples.dataset import Samples
+from equipact.datacheck.samples.selection import independent_sample, read_groups
+from equipact.datacheck.samples.uniform import HaarSampler
+from equipact.datacheck.stored.confusion import confusions
+from equipact.datacheck.stored.stored_labels import StoredLabelTest
 from equipact.datacheck.subgroups import (
     candidates,
     factor_name,
@@ -23,17 +24,18 @@ from equipact.datacheck.subgroups import (
     is_slight,
     text_of,
 )
-from equipact.datacheck.uniform import Turns
 from equipact.errors import ContractError, InputError
 from equipact.groups import Group
 from equipact.laws import fixed, ignore, scalar
 from equipact.laws.structure import Custom
 
-LEAST_SAMPLES = 20
-_MOST_STORED = 10_000
-_MOST_RELABELLED = 2_000
-_MOST_CALCULATED = 20
-_MOST_FOR_SUBGROUPS = 256
+MIN_SAMPLES = 20  # Five blocks of four give 1,024 permutations, enough for p = 0.001.
+_MIN_LEVEL, _MAX_LEVEL = 1e-3, 0.25  # Lower needs too many draws, and higher means little.
+# Default sample counts, which keep a check to seconds.
+_MAX_STORED = 10_000
+_MAX_RELABELLED = 2_000
+_MAX_CALCULATED = 20
+_MAX_FOR_SUBGROUPS = 256
 _WORST_OVERLAP_FIRST = ("none", "tied", "partial", "full", "unknown")
 
 
@@ -67,13 +69,13 @@ def check_data(
     >>> report.law, report.posed, report.subgroup
     ('violated', False, 'SO(2, axis=z)')
     """
-    if not (1e-3 <= level <= 0.25 and 0 < tolerance < 1):
+    if not (_MIN_LEVEL <= level <= _MAX_LEVEL and 0 < tolerance < 1):
         raise InputError(
-            "level must be from 0.001 to 0.25, and tolerance between 0 and 1; "
+            f"level must be from {_MIN_LEVEL} to {_MAX_LEVEL}, and tolerance between 0 and 1; "
             f"got {level} and {tolerance}."
         )
     everything = Samples.read(contract, inputs, targets)
-    least = LEAST_SAMPLES if relabel is None else 2
+    least = MIN_SAMPLES if relabel is None else 2
     if min(len(everything), max_samples or least) < least or max_samples == 0:
         raise InputError(
             f"Too few samples: got {min(len(everything), max_samples or len(everything))}, and "
@@ -84,21 +86,21 @@ def check_data(
     stored, notes = independent_sample(
         everything,
         read_groups(groups, len(everything)),
-        (max_samples if relabel is None else None) or _MOST_STORED,
+        (max_samples if relabel is None else None) or _MAX_STORED,
         rng,
     )
     samples = stored
     if relabel is not None:
-        most = max_samples or (_MOST_CALCULATED if is_calculator(relabel) else _MOST_RELABELLED)
+        most = max_samples or (_MAX_CALCULATED if is_calculator(relabel) else _MAX_RELABELLED)
         samples, notes = everything.take(np.sort(rng.permutation(len(everything))[:most])), []
     if len(samples) < len(everything):
         notes.append(f"{len(samples):,} of {len(everything):,} samples were used, drawn at random.")
     if len(everything.targets) < sum(law != ignore for law in flatten(contract.outputs).values()):
         names = ", ".join(column.name for column in everything.targets)
         notes.append(f"Of the contract's outputs, the data hold only {names}.")
-    tester = _Tester(contract, relabel, level, tolerance, rng)
-    observation = tester.observe(stored)
-    results = tester.law(samples, observation, explain=explain)
+    check = _Check(contract, relabel, level, tolerance, rng)
+    observation = check.observe(stored)
+    results = check.law(samples, observation, explain=explain)
     poses = () if observation is None else observation.poses
     posed = any(posing.posed for posing in poses)
     overlaps = [posing.overlap for posing in poses] or ["unknown"]
@@ -117,7 +119,7 @@ def check_data(
         poses=poses,
         affected=results.affected,
         floors=results.floors,
-        subgroup=tester.subgroup(samples, results) if explain and violated else None,
+        subgroup=check.subgroup(samples, results) if explain and violated else None,
         worst=results.worst,
         confusions=confusions(observation) if explain and observation and posed else (),
         assumptions=(*results.assumptions, *notes),
@@ -125,23 +127,27 @@ def check_data(
 
 
 @dataclass(frozen=True)
-class _Tester:
+class _Check:
     contract: Contract
     relabel: Any
     level: float
     tolerance: float
     rng: np.random.Generator
 
-    def observe(self, samples: Samples) -> Observation | None:
+    def observe(self, samples: Samples) -> StoredLabelTest | None:
         if _obstacle(samples):
             return None
         with torch.no_grad():
-            return Observation(samples, self.level, self.rng)
+            return StoredLabelTest(samples, self.level, self.rng)
 
-    def law(self, samples: Samples, observation: Observation | None, *, explain: bool) -> Results:
+    def law(
+        self, samples: Samples, observation: StoredLabelTest | None, *, explain: bool
+    ) -> LawResults:
         if all(column.law in (fixed, scalar) for column in samples.inputs):
             reason = "the contract moves no input"
-            return Results((Finding(str(samples.group), "undetermined", reason),), len(samples))
+            return LawResults(
+                (FactorVerdict(str(samples.group), "undetermined", reason),), len(samples)
+            )
         if self.relabel is not None:
             relabeller = Relabeller(self.relabel, self.contract, samples)
             test = DirectTest(relabeller, self.level, self.tolerance, self.rng)
@@ -150,28 +156,28 @@ class _Tester:
             with torch.no_grad():
                 results = observation.law(explain=explain)
         else:
-            finding = Finding(str(samples.group), "undetermined", _obstacle(samples))
-            return Results((finding,), len(samples))
-        return replace(results, findings=(*results.findings, *_left_out(samples, results)))
+            finding = FactorVerdict(str(samples.group), "undetermined", _obstacle(samples))
+            return LawResults((finding,), len(samples))
+        return replace(results, findings=(*results.findings, *_untested(samples, results)))
 
-    def subgroup(self, samples: Samples, results: Results) -> str | None:
+    def subgroup(self, samples: Samples, results: LawResults) -> str | None:
         # Stricter about failing a candidate, since several are tried.
-        tester = replace(self, level=max(1e-3, self.level / 5))
+        check = replace(self, level=max(_MIN_LEVEL, self.level / 5))
         if self.relabel is not None:
             known = np.isin(samples.numbers, [witness.sample for witness in results.worst])
-            samples = samples.take(np.argsort(~known, kind="stable")[:_MOST_FOR_SUBGROUPS])
+            samples = samples.take(np.argsort(~known, kind="stable")[:_MAX_FOR_SUBGROUPS])
         for group in candidates(samples.group, results):
-            if smaller := _under(samples, group):
-                observation = tester.observe(smaller) if self.relabel is None else None
+            if smaller := _restricted(samples, group):
+                observation = check.observe(smaller) if self.relabel is None else None
                 is_estimate = has_oblique_axis(group)
-                found = tester.law(smaller, observation, explain=is_estimate)
+                found = check.law(smaller, observation, explain=is_estimate)
                 # A sensitive test also finds the error of an estimated axis.
                 if found.law == "consistent" or (is_estimate and is_slight(found, results)):
                     return text_of(group)
         return None
 
 
-def _under(samples: Samples, group: Group) -> Samples | None:
+def _restricted(samples: Samples, group: Group) -> Samples | None:
     """Return the samples under a subgroup, unless a law such as `regular` needs the whole group."""
     try:
         for column in (*samples.inputs, *samples.targets):
@@ -184,29 +190,31 @@ def _under(samples: Samples, group: Group) -> Samples | None:
 
 def _obstacle(samples: Samples) -> str:
     """Say why stored samples cannot be split into shapes and poses, if they cannot."""
-    if len(samples) < LEAST_SAMPLES:
+    if len(samples) < MIN_SAMPLES:
         return f"only {len(samples)} distinct, independent samples"
     if any(isinstance(c.law.bare, Custom) for c in (*samples.inputs, *samples.targets)):
         return "a custom law can be tested only with relabel"
-    if samples.group.linear is not None and Turns.of(samples) is None:
+    if samples.group.linear is not None and HaarSampler.of(samples) is None:
         return "the group has no uniform poses, and can be tested only with relabel"
     return ""
 
 
-def _left_out(samples: Samples, results: Results) -> list[Finding]:
+def _untested(samples: Samples, results: LawResults) -> list[FactorVerdict]:
     """Name every part of the group that no test reached."""
     tested = {finding.factor for finding in results.findings}
     others = [factor_name(f) for f in samples.group.factors if f.kind != "linear"]
     reasons = {"shift": "it needs images and relabel"}
     findings = [
-        Finding(name, "not tested", reasons.get(name, "factored out"))
+        FactorVerdict(name, "not tested", reasons.get(name, "factored out"))
         for name in others
         if name not in tested
     ]
-    turns = Turns.of(samples)
-    if turns is not None and turns.partial:
+    sampler = HaarSampler.of(samples)
+    if sampler is not None and sampler.partial:
         reason = "they move pixels off their grid, or change the image's shape"
-        findings.append(Finding("other angles", "undetermined", reason))
-    elif turns is not None and not tested & {"rotation", "mirror"}:
-        findings.append(Finding(str(samples.group.linear), "undetermined", "it moves no input"))
+        findings.append(FactorVerdict("other angles", "undetermined", reason))
+    elif sampler is not None and not tested & {"rotation", "mirror"}:
+        findings.append(
+            FactorVerdict(str(samples.group.linear), "undetermined", "it moves no input")
+        )
     return findings

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from equipact.datacheck.report import Results
+from equipact.datacheck.report.results import LawResults
 from equipact.groups import SO, Group, O, Orthogonal, Polygon, product
 
-_SLIGHT = 0.05
-_NEAR_AXIS = np.cos(np.radians(15))
+_SLIGHT = 0.05  # Of the whole group's effect: what an axis that is 3° off leaves.
+_NEAR_AXIS = np.cos(np.radians(15))  # An estimate this near x, y or z may be that axis.
 
 
 def factor_name(factor: Group) -> str:
@@ -18,7 +18,7 @@ def factor_name(factor: Group) -> str:
     return "generated group" if factor.kind == "linear" else factor.kind
 
 
-def candidates(group: Group, results: Results) -> Iterator[Group]:
+def candidates(group: Group, results: LawResults) -> Iterator[Group]:
     """Yield subgroups without the violated factors, the likeliest first."""
     failed = {finding.factor for finding in results.findings if finding.law == "violated"}
     kept = [f for f in group.factors if f.kind != "linear" and factor_name(f) not in failed]
@@ -37,7 +37,7 @@ def has_oblique_axis(group: Group) -> bool:
     return axis is not None and max(axis) < 1
 
 
-def is_slight(remaining: Results, whole: Results) -> bool:
+def is_slight(remaining: LawResults, whole: LawResults) -> bool:
     """Whether a subgroup is violated by no more than an error of a few degrees in its axis does."""
     left, original = (
         max((f.effect or 0.0 for f in results.findings if f.law == "violated"), default=np.inf)
@@ -51,9 +51,9 @@ def text_of(group: Group) -> str:
 
 
 def _smaller(
-    linear: Group | None, turns_hold: bool, axis: tuple[float, ...] | None
+    linear: Group | None, rotations_hold: bool, axis: tuple[float, ...] | None
 ) -> Iterator[Group]:
-    if isinstance(linear, Orthogonal) and turns_hold:
+    if isinstance(linear, Orthogonal) and rotations_hold:
         yield Orthogonal(linear.n, False, linear.axis)
     elif isinstance(linear, Orthogonal) and axis is not None:
         named = "xyz"[int(np.argmax(axis))]
@@ -62,7 +62,11 @@ def _smaller(
             yield SO(2, direction)
     elif isinstance(linear, Polygon) or (isinstance(linear, Orthogonal) and linear.n == 2):
         whole = linear.order if isinstance(linear, Polygon) else 0
-        for order in (whole,) if turns_hold else (8, 6, 4, 3, 2, 1):
-            for mirrors in (True, False) if linear.mirrors and not turns_hold else (False,):
-                if whole % order == 0 and (turns_hold or order != whole) and order + mirrors > 1:
+        for order in (whole,) if rotations_hold else (8, 6, 4, 3, 2, 1):
+            for mirrors in (True, False) if linear.mirrors and not rotations_hold else (False,):
+                if (
+                    whole % order == 0
+                    and (rotations_hold or order != whole)
+                    and order + mirrors > 1
+                ):
                     yield Polygon(order, mirrors, linear.axis)

@@ -13,10 +13,11 @@ from equipact.errors import InputError, require, users_code
 from equipact.nn.arguments import whole_number
 
 _BOND_SLACK = 1.2  # Atoms closer than this many times their covalent radii start out bonded.
-_BROKEN_BOND = 0.6  # Å
-_OVERHEATED = 10_000.0  # K
+_BROKEN_BOND = 0.6  # Å: several times a bond's thermal vibration.
+_OVERHEATED = 10_000.0  # K: above every boiling point.
 _NO_FORCE = 1e-4  # eV/Å: little more than the rounding of forces that cancel in single precision.
-_MOST_LABELLED_FRAMES = 100
+_RATTLE = 0.02  # Å. The forces on a relaxed or perfect structure are nothing but rounding.
+MAX_LABELLED_FRAMES = 100
 _UNITS = {
     "time": "ps",
     "energy": "eV/atom",
@@ -102,7 +103,7 @@ def rollout_atoms(
         failures[f"a bond changed its length by {_BROKEN_BOND} Å"] = _broken_bond(start)
     if start.constraints:
         notes.append("Fixed atoms take up momentum, so its drift is no fault of the model.")
-    one_step = _one_step(calculator, reference, frames[:_MOST_LABELLED_FRAMES], timestep_fs)
+    one_step = _one_step(calculator, reference, frames[:MAX_LABELLED_FRAMES], timestep_fs)
     if not one_step:
         notes.append("Accuracy was not measured: give frames with forces, or a reference.")
     elif reference is None:
@@ -173,8 +174,7 @@ def _broken_bond(atoms: Any) -> trajectory.Condition:
 def _equivariance(
     calculator: Any, atoms: Any, rng: np.random.Generator, seed: int
 ) -> dict[str, float]:
-    # Rattled, because the forces on a relaxed or perfect structure are nothing but rounding.
-    x = (atoms.positions + rng.normal(0, 0.02, (len(atoms), 3)))[None]
+    x = (atoms.positions + rng.normal(0, _RATTLE, (len(atoms), 3)))[None]
     forces = _Surface(calculator, atoms).forces(x)
     results = []
     for kind, matrix, shift in probes(x, seed):

@@ -13,18 +13,8 @@ if TYPE_CHECKING:
 
 def document(report: RolloutReport, *, pictures: bool) -> Document:
     systems = f"{report.systems:,} system{'s' * (report.systems != 1)}"
-    end = _time(report, report.steps * report.dt)
-    blocks: list[Block] = [
-        Facts(
-            [
-                (
-                    "run",
-                    f"{systems}, {report.steps:,} steps, to {end}",
-                ),
-                ("integrator", report.integrator),
-            ]
-        ),
-    ]
+    run = f"{systems}, {report.steps:,} steps, to {_time(report, report.steps * report.dt)}"
+    blocks: list[Block] = [Facts([("run", run), ("integrator", report.integrator)])]
     if report.equivariance:
         blocks += [
             Heading("1. Equivariance: relative error of one step"),

@@ -17,9 +17,9 @@ from equipact.nn.arguments import whole_number
 
 UserStep = Callable[[Any, Any], Any]
 
-_RUNAWAY = 100
-_PUSHES = 10
-_ROUNDINGS = 16
+_RUNAWAY = 100  # Times the first speeds: 10,000 times the kinetic energy.
+_PUSHES = 10  # Times the speed that the first step's acceleration, kept up, would give.
+_ROUNDINGS = 16  # In units of the state's last bit: what one step's arithmetic may lose.
 
 
 @dataclass(frozen=True)

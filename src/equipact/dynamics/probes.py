@@ -3,9 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import torch
 
 from equipact.dynamics.integrators import Array
 from equipact.groups import SO
+from equipact.utils.equivariance_error import equivariance_error
 
 _DRAWS = 3
 
@@ -33,7 +35,6 @@ def worst_errors(results: Sequence[tuple[str, Array, Array]], floor: float) -> d
     errors: dict[str, float] = {}
     for kind, found, expected in results:
         size = np.maximum(np.linalg.norm(expected), floor) or np.nan
-        errors[kind] = float(
-            np.maximum(errors.get(kind, 0), np.linalg.norm(found - expected) / size)
-        )
+        error = equivariance_error(torch.tensor(found), torch.tensor(expected), float(size))
+        errors[kind] = float(np.maximum(errors.get(kind, 0), error.item()))
     return errors

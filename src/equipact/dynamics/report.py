@@ -1,12 +1,12 @@
 """What a rollout found, with each claim kept apart."""
 
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from equipact import render
+from equipact.dynamics.document import document
 from equipact.dynamics.integrators import Array
 from equipact.dynamics.trajectory import Trajectory
 
@@ -49,11 +49,12 @@ class Curve:
 
 
 @dataclass(frozen=True)
-class RolloutReport:
+class RolloutReport(render.Reportable):
     """Four claims, none of which implies another.
 
-    `equivariance` is the relative error of one step under each kind of element, and is empty
-    where the step or the forces are only rounding. `one_step` is the error of one step against the
+    `equivariance` is the largest `|f(g·x) - g·f(x)| / |g·f(x)|` under each kind of element, where
+    f is the forces or one step's change. It is empty where those are only rounding.
+    `one_step` is the error of one step against the
     truth, and is empty when none was given. `drift` has one entry for each conserved quantity.
     `blow_up` and `final_error` describe the long run.
     """
@@ -75,16 +76,8 @@ class RolloutReport:
     def to_dict(self) -> dict[str, Any]:
         return {"format": FORMAT_VERSION, **asdict(self)}
 
-    def save(self, path: str | Path) -> None:
-        """Write the report as .html, .md, .json or .txt."""
-        from equipact.dynamics.document import document
-
-        render.save(document(self, pictures=True), self.to_dict(), path)
-
-    def __str__(self) -> str:
-        from equipact.dynamics.document import document
-
-        return render.to_text(document(self, pictures=False))
+    def document(self, *, pictures: bool) -> render.Document:
+        return document(self, pictures=pictures)
 
 
 def summarise(

@@ -13,7 +13,7 @@ Step = Callable[[Array, Array], tuple[Array, Array]]
 Observable = Callable[[Array, Array], Array]
 Condition = Callable[[Array, Array, int], NDArray[np.bool_]]  # Of x, v and the step's number.
 
-_MOST_RECORDS = 2000
+_MAX_RECORDS = 2000
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def run(
     system: System, x: Array, v: Array, steps: int, progress: Callable[[int], Any] | None = None
 ) -> Trajectory:
     """Advance every system until it fails, or `steps` are done."""
-    stride = -(-steps // _MOST_RECORDS)
+    stride = -(-steps // _MAX_RECORDS)
     start = {name: observe(x, v) for name, observe in system.conserved.items()}
     failed_at = np.full(len(x), np.inf)
     reasons: dict[str, None] = {}

@@ -38,9 +38,10 @@ class Ridge:
 
     def __init__(self, features: Tensor, targets: Tensor, z_score: ZScore | None = None) -> None:
         self.z_score, self.mean = z_score or ZScore(features), targets.mean(0)
-        self.rows, self.centred = self.z_score(features), targets - self.mean
-        self.variances, self.axes = principal_axes(self.rows)
-        self.moments = self.axes.T @ (self.rows.T @ self.centred)
+        rows, self.centred = self.z_score(features), targets - self.mean
+        self.variances, self.axes = principal_axes(rows)
+        self.rows = rows @ self.axes
+        self.moments = self.rows.T @ self.centred
 
     def predictor(self, penalty: float) -> Callable[[Tensor], Tensor]:
         weights = self.z_score.scale[:, None] * (
@@ -51,9 +52,9 @@ class Ridge:
 
     def leave_one_out(self, penalties: Sequence[float]) -> tuple[float, Tensor]:
         """The best penalty, and each row's prediction from the other rows, without the mean."""
-        rotated, gains = self.rows @ self.axes, self._gains(penalties)
-        leverages = (rotated.square() @ gains).clamp_max(_MAX_LEVERAGE)
-        fits = (rotated @ (gains.T[..., None] * self.moments)).movedim(0, 1)
+        gains = self._gains(penalties)
+        leverages = (self.rows.square() @ gains).clamp_max(_MAX_LEVERAGE)
+        fits = (self.rows @ (gains.T[..., None] * self.moments)).movedim(0, 1)
         errors = (self.centred[:, None] - fits) / (1 - leverages[..., None])
         best = int(errors.square().sum((0, 2)).argmin())
         return penalties[best], self.centred - errors[:, best]

@@ -1,0 +1,108 @@
+"""Matching a file's keys to the inputs and outputs of a contract."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from equipact.contracts.leaves import Laws
+from equipact.data.structure import Structure
+from equipact.errors import InputError, suggest
+from equipact.laws import Law, cell, ignore, point
+from equipact.laws.structure import Batch
+
+USUAL_INPUTS = ("x", "inputs", "pos", "positions", "points", "images")
+USUAL_TARGETS = ("y", "targets", "target", "labels", "label", "energy")
+_PARTS = {"pos": "pos", "positions": "pos", "cell": "cell", "pbc": "pbc", "batch": "batch"}
+_PARTS |= dict.fromkeys(("z", "numbers", "atomic_numbers", "species"), "z")
+
+
+def by_name(laws: Laws) -> dict[Any, Laws]:
+    """The top level of nested laws, by name or by position."""
+    if isinstance(laws, dict):
+        return laws
+    return dict(enumerate(laws if isinstance(laws, tuple) else [laws]))
+
+
+def nested(laws: Laws, values: dict[Any, Any]) -> Any:
+    """Undo `by_name`, for values."""
+    if isinstance(laws, Law):
+        return values[0]
+    return values if isinstance(laws, dict) else tuple(values.get(at) for at in range(len(laws)))
+
+
+def same_keys(names: Collection[Any], stored: Collection[str]) -> dict[Any, str]:
+    """The stored key of each name that has one: the name itself, or else in another case."""
+    folded = {key.casefold(): key for key in stored if key not in names}
+    keys = {name: name if name in stored else folded.get(str(name).casefold()) for name in names}
+    return {name: key for name, key in keys.items() if key is not None}
+
+
+def match_keys(
+    laws: Laws,
+    stored: Sequence[str],
+    given: Sequence[str],
+    usual: Sequence[str],
+    defaults: Mapping[Any, str],
+    flag: str,
+    place: object,
+) -> dict[Any, str]:
+    """The file's key for each name or position of the contract that the file has.
+
+    What the user has `given` with `flag`, as KEY or NAME=KEY, overrides the `defaults`. A lone
+    name that has neither takes the first stored key of the `usual` ones.
+    """
+    if not all(isinstance(law, Law) for law in by_name(laws).values()):
+        raise InputError("A file cannot hold nested laws. Flatten the contract, or use Python.")
+    names = [name for name, law in by_name(laws).items() if law != ignore]
+    found: dict[Any, str] = {}
+    for item in given:
+        name, _, key = item.rpartition("=")
+        free = [key] if key in names else [n for n in names if n not in found]
+        if (name and name not in names) or not free:
+            raise InputError(f"{flag} {item} fits nothing in the contract, which has {names}.")
+        found[name or free[0]] = known_key(key, stored, place)
+    found = {name: defaults[name] for name in names if name in defaults} | found
+    if not found and len(names) == 1:
+        found = dict(zip(names, (key for key in usual if key in stored), strict=False))
+    if not found or (isinstance(laws, tuple) and len(found) < len(names)):
+        raise InputError(
+            f"Say with {flag} which keys of {place} the contract means. "
+            f"It has: {', '.join(stored) or '(none)'}."
+        )
+    return found
+
+
+def known_key(key: str, stored: Sequence[str], place: object) -> str:
+    if key not in stored:
+        raise InputError(f"{place} has no {key!r}. {suggest(key, stored)}")
+    return key
+
+
+def structure_keys(laws: Laws, *, has_cell: bool) -> dict[Any, str]:
+    """The part of a structure for each input that its law or its name shows to be one."""
+    found = {}
+    for name, law in by_name(laws).items():
+        if not isinstance(law, Law):
+            continue
+        if law.bare in (point, cell):
+            found[name] = "pos" if law.bare == point else "cell"
+        elif isinstance(law.bare, Batch):
+            found[name] = "batch"
+        elif name in _PARTS or (isinstance(name, int) and law.axes):
+            found[name] = _PARTS.get(name, "z")
+    return {name: key for name, key in found.items() if has_cell or key != "cell"}
+
+
+def structure_parts(structure: Structure) -> list[str]:
+    """Every key that `structure_value` knows."""
+    return [*_PARTS, *structure.info, *structure.arrays]
+
+
+def structure_value(structure: Structure, key: str) -> Any:
+    if key == "batch":
+        return np.zeros(len(structure.z), dtype=np.int64)
+    if key in _PARTS:
+        return getattr(structure, _PARTS[key])
+    stored = structure.info.get(key)
+    return np.asarray(stored) if isinstance(stored, str) else structure.label(key)

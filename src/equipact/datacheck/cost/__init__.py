@@ -1,0 +1,1 @@
+"""What enforcing a symmetry costs or gains, measured by training."""

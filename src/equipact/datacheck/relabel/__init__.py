@@ -1,0 +1,1 @@
+"""The direct test: label the same inputs again in other poses."""

@@ -1,0 +1,98 @@
+"""The elements that the direct test tries: for each factor, passes of one element per chunk."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from equipact.datacheck.samples.dataset import Samples
+from equipact.datacheck.samples.uniform import HaarSampler
+from equipact.groups import Element, Group
+from equipact.groups.base import Domain
+from equipact.groups.element import Array
+from equipact.laws import Image
+from equipact.laws.cartesian import Point
+
+_LINEAR_PASSES = 4
+_OTHER_PASSES = 2
+_MAX_LISTED = 16  # Each listed element costs a pass of the labeller, so larger groups are sampled.
+
+Passes = list[list[Element]]
+
+
+class TestElements:
+    def __init__(self, samples: Samples, chunks: Sequence[Array], rng: np.random.Generator) -> None:
+        self.samples, self.chunks, self.rng = samples, chunks, rng
+        self.sampler = HaarSampler.of(samples)
+        self.listed = None if self.sampler is None else self.sampler.listed
+        self.is_exhaustive = self.listed is not None and len(self.listed) <= _MAX_LISTED
+
+    def by_factor(self) -> dict[str, Passes]:
+        group = self.samples.group
+        found = {} if self.sampler is None else self._linear(self.sampler)
+        for factor in group.factors:
+            if factor.kind != "linear" or self.sampler is None:
+                for name, passes in self._other(factor).items():
+                    found[name] = [*found.get(name, ()), *passes]
+        return {
+            name: [[replace(g, group=group) for g in elements] for elements in passes]
+            for name, passes in found.items()
+            if passes
+        }
+
+    def _linear(self, sampler: HaarSampler) -> dict[str, Passes]:
+        count = len(self.chunks)
+        if self.is_exhaustive and self.listed is not None:
+            elements = [Element(matrix) for matrix in self.listed[1:]]
+            return {
+                name: [[g] * count for g in elements if g.det == det]
+                for name, det in (("rotation", 1), ("mirror", -1))
+            }
+        cosets = {"rotation": np.eye(len(sampler.draw(1, self.rng)[0])), "mirror": sampler.mirror}
+        return {
+            name: [
+                [Element(matrix @ leader) for matrix in sampler.rotations(count, self.rng)]
+                for _ in range(_LINEAR_PASSES)
+            ]
+            for name, leader in cosets.items()
+            if leader is not None and (name == "mirror" or sampler.has_rotations)
+        }
+
+    def _other(self, factor: Group) -> dict[str, Passes]:
+        if factor.kind == "translation":
+            # Not far: a long way off, rounding the coordinates would itself change the labels.
+            points = [c for c in self.samples.inputs if isinstance(c.law.bare, Point)]
+            size = float(np.mean([np.std(v) for c in points for v in c.values[:100]] or 1)) or 1.0
+            return self._passes(
+                "translation",
+                lambda _: Element(translation=size * self.rng.normal(size=factor.dim)),
+            )
+        if factor.kind == "scale":
+            return self._passes("scale", lambda _: Element(scale=2 ** self.rng.uniform(-1, 1)))
+        if factor.kind == "permutation":
+            (axis,) = factor.permuted_axes
+            if self._length(axis, 0) is None:
+                return {}
+            return self._passes(f"permutation of {axis}", lambda row: self._reordering(axis, row))
+        images = [c for c in self.samples.inputs if isinstance(c.law.bare, Image)]
+        if factor.kind == "shift" and not images:
+            return {}
+
+        def probe(row: int) -> Element:
+            height, width = images[0].values[row].shape[-2:] if images else (1, 1)
+            probes = factor.probes(self.rng, Domain(canvas=(width, height)), 2)
+            return probes[self.rng.integers(len(probes))].element
+
+        return self._passes("shift" if factor.kind == "shift" else "generated group", probe)
+
+    def _passes(self, name: str, draw: Callable[[int], Element]) -> dict[str, Passes]:
+        return {name: [[draw(rows[0]) for rows in self.chunks] for _ in range(_OTHER_PASSES)]}
+
+    def _reordering(self, axis: str, row: int) -> Element:
+        order = self.rng.permutation(self._length(axis, row) or 0)
+        is_identity = (order == np.arange(len(order))).all()
+        return Element(permutations={axis: np.roll(order, 1) if is_identity else order})
+
+    def _length(self, axis: str, row: int) -> int | None:
+        sizes = (pair for c in self.samples.inputs for pair in c.law.sizes(c.values[row].shape))
+        return dict(sizes).get(axis)

@@ -1,0 +1,1 @@
+"""What a data check returns, and how it is shown."""

@@ -1,0 +1,1 @@
+"""The user's data, read and checked against the contract."""
