@@ -8,7 +8,6 @@ from difflib import get_close_matches
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from equipact.contracts.containers import (
@@ -22,10 +21,8 @@ from equipact.contracts.containers import (
 )
 from equipact.errors import ContractError, suggest
 from equipact.groups import Element, Group
-from equipact.laws import Image, Law, batch, fixed, ignore, index, parse_law, scalar
+from equipact.laws import Law, batch, fixed, ignore, index, parse_law, scalar
 from equipact.laws.base import COMPONENTS, Shape
-from equipact.laws.images import looks_channels_last
-from equipact.laws.structure import Custom, Index
 
 MAX_NESTING = 32
 
@@ -52,7 +49,7 @@ class Leaf:
         return tuple(self.value.shape if isinstance(self.value, Tensor) else np.shape(self.value))
 
     def moved(self, g: Element) -> Any:
-        if self.law in (fixed, ignore):
+        if self.law.is_inert:
             return self.value
         try:
             return self.law.act(g, self.value)
@@ -60,11 +57,11 @@ class Leaf:
             raise ContractError(f"{self.name}: {self.law}: {error}") from None
 
     def check(self, group: Group) -> None:
-        if self.law in (fixed, ignore) or isinstance(self.law.bare, Custom):
+        if self.law.is_inert or self.law.traits.opaque:
             return
         # Words in an array can be reordered, so they may be scalars.
         if number_kind(self.value) is None and not (
-            self.law.bare == scalar and np.asarray(self.value).ndim
+            self.law.traits.invariant and np.asarray(self.value).ndim
         ):
             raise ContractError(
                 f"{self.name}: {self.law} needs an array, got {type(self.value).__name__}.\n"
@@ -78,26 +75,10 @@ class Leaf:
 
     def refuse_misreading(self, group: Group) -> None:
         """Refuse an input that its law would accept, and take for something else."""
-        law = self.law.bare
-        if isinstance(law, Image) and looks_channels_last(law, group, self.shape):
-            raise ContractError(
-                f"{self.name} has shape {self.shape}, which looks like (height, width, channels).\n"
-                "Put the channels first. If the model wants them last, move them back in a "
-                "function around it."
-            )
-        if isinstance(law, Index) and _is_adjacency(self.value):
-            raise ContractError(
-                f"{self.name} looks like an adjacency matrix, but {law} is a list of indices.\n"
-                f"Declare it scalar[{law.target}, {law.target}]."
-            )
-
-
-def _is_adjacency(value: Any) -> bool:
-    if isinstance(value, Tensor) and value.layout != torch.strided:
-        return True
-    array = value if isinstance(value, Tensor) else np.asarray(value)
-    is_square = array.ndim == 2 and array.shape[0] == array.shape[1] > 2
-    return is_square and bool(((array >= 0) & (array <= 1)).all())
+        try:
+            self.law.check_input(group, self.value)
+        except ContractError as error:
+            raise ContractError(f"{self.name} {error}") from None
 
 
 def number_kind(value: Any) -> Literal["float", "whole"] | None:
@@ -145,7 +126,7 @@ def pair(laws: Laws | None, value: Any, side: Side, path: Path = ()) -> Iterator
         return
     if is_from(value, "ase", "Cell"):
         value = value.array
-    whole = isinstance(laws, Law) and (isinstance(laws.bare, Custom) or _is_one_array(value))
+    whole = isinstance(laws, Law) and (laws.traits.opaque or _is_one_array(value))
     parts = None if whole else children(value)
     if parts is None:
         yield _leaf(laws, value, side, path)

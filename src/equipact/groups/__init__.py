@@ -4,7 +4,9 @@ from equipact.errors import ContractError
 from equipact.groups import syntax
 from equipact.groups.base import Domain, Group, Probe, product
 from equipact.groups.element import Element
+from equipact.groups.factor import Factor
 from equipact.groups.generated import Generated, generated
+from equipact.groups.haar import HaarSampler
 from equipact.groups.motions import SE, E, Scale, Shift, T
 from equipact.groups.permutations import S
 from equipact.groups.rotations import SO, C, D, O, Orthogonal, Polygon
@@ -17,8 +19,10 @@ __all__ = [
     "Domain",
     "E",
     "Element",
+    "Factor",
     "Generated",
     "Group",
+    "HaarSampler",
     "O",
     "Orthogonal",
     "Polygon",

@@ -14,6 +14,7 @@ import numpy as np
 from equipact.errors import ContractError
 from equipact.groups.closure import close
 from equipact.groups.element import Array, Element
+from equipact.groups.factor import Factor
 
 MAX_DIM = 64
 
@@ -39,7 +40,7 @@ class Domain:
 class Probe:
     """An element chosen to expose faults, and the factor that it tests. Not a uniform draw."""
 
-    factor: str
+    factor: Factor
     element: Element
 
 
@@ -75,6 +76,12 @@ class Group(ABC):
     @property
     def permuted_axes(self) -> tuple[str, ...]:
         return ()
+
+    @property
+    def label(self) -> Factor:
+        """How a report names this factor of a product, when it is tested as a whole."""
+        axis = next(iter(self.permuted_axes), None)
+        return Factor("generated group" if self.kind == "linear" else self.kind, axis)
 
     def has(self, kind: Kind) -> bool:
         return any(factor.kind == kind for factor in self.factors)
@@ -147,7 +154,7 @@ class Product(Group):
         ]
         generic = [elements[-1] for elements in usable if elements]
         if len(generic) > 1:
-            probes.append(Probe("combined", reduce(operator.matmul, generic)))
+            probes.append(Probe(Factor("combined"), reduce(operator.matmul, generic)))
         return [Probe(probe.factor, replace(probe.element, group=self)) for probe in probes]
 
     def __str__(self) -> str:

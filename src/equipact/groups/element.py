@@ -158,3 +158,12 @@ class Element:
             return canvas
         width, height = self._turn_pixels(canvas)
         return abs(width), abs(height)
+
+
+def matrix_of(g: Element) -> Array:
+    """The element's matrix, spelt out where it is the identity."""
+    if g.matrix is not None:
+        return g.matrix
+    if g.dim is None:
+        raise ContractError("This element has no dimension. Give it a matrix or a group.")
+    return np.eye(g.dim)

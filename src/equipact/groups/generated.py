@@ -11,6 +11,7 @@ from equipact.errors import ContractError
 from equipact.groups.base import MAX_DIM, Domain, Group, Probe
 from equipact.groups.closure import close
 from equipact.groups.element import Array, Element
+from equipact.groups.factor import Factor
 from equipact.groups.rotations import finite_probes
 
 MAX_GENERATORS = 64
@@ -47,11 +48,8 @@ class Generated(Group):
         flows = [*expm(basis), *(expm(np.tensordot(mix, basis, 1)) for mix in mixes)]
         jumps = [np.array(matrix) for matrix in self.matrices]
         jumps += [jump @ flows[-1] for jump in jumps]
-        return [
-            Probe(factor, Element(matrix, group=self))
-            for factor, matrices in (("continuous part", flows), ("discrete part", jumps))
-            for matrix in matrices
-        ]
+        parts = {Factor("continuous part"): flows, Factor("discrete part"): jumps}
+        return [Probe(f, Element(m, group=self)) for f, matrices in parts.items() for m in matrices]
 
     def __str__(self) -> str:
         parts = [_text(self.matrices)] if self.matrices else []

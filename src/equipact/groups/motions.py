@@ -35,7 +35,7 @@ class T(Group):
             # Far from the origin a saturating fault looks constant, so bring the cloud home.
             steps.append(length * rng.normal(size=self.n) - domain.centre)
         steps += [length * rng.normal(size=self.n) for _ in range(max(1, trials // 4))]
-        return [Probe("translation", Element(translation=step, group=self)) for step in steps]
+        return [Probe(self.label, Element(translation=step, group=self)) for step in steps]
 
     def __str__(self) -> str:
         return f"T({self.n})"
@@ -50,7 +50,7 @@ class Scaling(Group):
 
     def probes(self, rng: np.random.Generator, domain: Domain, trials: int) -> list[Probe]:
         factors = [2.0, 1.01, 0.1, 10.0, *np.exp(rng.uniform(-1, 1, max(1, trials // 4)))]
-        return [Probe("scale", Element(scale=float(factor), group=self)) for factor in factors]
+        return [Probe(self.label, Element(scale=float(factor), group=self)) for factor in factors]
 
     def __str__(self) -> str:
         return "Scale"
@@ -76,7 +76,7 @@ class Shift(Group):
         ]
         return [
             Probe(
-                "shift",
+                self.label,
                 Element(shift=(self.step * x, self.step * y), canvas=domain.canvas, group=self),
             )
             for x, y in dict.fromkeys(multiples)

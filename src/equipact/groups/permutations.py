@@ -38,7 +38,7 @@ class S(Group):
     def probes(self, rng: np.random.Generator, domain: Domain, trials: int) -> list[Probe]:
         graphs = domain.graphs.get(self.axis, np.zeros(0, dtype=int))
         return [
-            Probe(f"permutation of {self.axis}", Element(permutations={self.axis: p}, group=self))
+            Probe(self.label, Element(permutations={self.axis: p}, group=self))
             for p in _orders(graphs, rng, trials)
         ]
 

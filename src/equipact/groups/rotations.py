@@ -11,6 +11,7 @@ from scipy.linalg import expm
 from equipact.errors import ContractError
 from equipact.groups.base import MAX_DIM, Domain, Group, Probe, whole_number
 from equipact.groups.element import Array, Element
+from equipact.groups.factor import Factor
 
 MAX_ORDER = 360
 PLANAR_MIRROR = np.diag([-1.0, 1.0])
@@ -34,7 +35,16 @@ def plane_of(axis: Axis) -> Array:
     return np.stack([first, np.cross(axis, first)], axis=1)
 
 
-def _embed(matrix: Array, axis: Axis | None) -> Array:
+def random_rotations(n: int, count: int, rng: np.random.Generator) -> Array:
+    """Haar-distributed (count, n, n). scipy's draws differ between its versions; these do not."""
+    q, r = np.linalg.qr(rng.normal(size=(count, n, n)))
+    q = q * np.sign(np.diagonal(r, axis1=1, axis2=2))[:, None]
+    q[..., 0] *= np.sign(np.linalg.det(q))[:, None]
+    return np.asarray(q)
+
+
+def embed(matrix: Array, axis: Axis | None) -> Array:
+    """A planar matrix as a 3-D one that keeps the axis, if there is one."""
     if axis is None:
         return matrix
     plane = plane_of(axis)
@@ -80,21 +90,19 @@ class Orthogonal(Group):
         return 3 if self.axis else self.n
 
     def sample(self, rng: np.random.Generator) -> Element:
-        matrix = self._random_rotation(rng)
+        matrix = random_rotations(self.n, 1, rng)[0]
         if self.mirrors and rng.integers(2):
             matrix = matrix @ self._mirror(0)
         return self._element(matrix)
 
     def probes(self, rng: np.random.Generator, domain: Domain, trials: int) -> list[Probe]:
-        found = [Probe("rotation", self._element(m)) for m in self._rotations(rng, trials)]
+        found = [Probe(Factor("rotation"), self._element(m)) for m in self._rotations(rng, trials)]
         if self.mirrors:
             mirrors = [self._mirror(0)]
             if self.n > 1:
                 mirrors.append(-np.eye(self.n) if self.n % 2 else self._mirror(1))
-                mirrors += [
-                    self._random_rotation(rng) @ mirrors[0] for _ in range(max(1, trials // 4))
-                ]
-            found += [Probe("mirror", self._element(matrix)) for matrix in mirrors]
+                mirrors += list(random_rotations(self.n, max(1, trials // 4), rng) @ mirrors[0])
+            found += [Probe(Factor("mirror"), self._element(matrix)) for matrix in mirrors]
         return found
 
     def __str__(self) -> str:
@@ -109,7 +117,7 @@ class Orthogonal(Group):
         spin = rng.normal(size=(self.n, self.n))
         spin -= spin.T
         turns.append(expm(0.01 * spin / np.linalg.norm(spin, 2)))
-        return turns + [self._random_rotation(rng) for _ in range(trials)]
+        return turns + list(random_rotations(self.n, trials, rng))
 
     def _turn(self, angle: float, first: int) -> Array:
         plane = [first, (first + 1) % self.n]
@@ -120,13 +128,8 @@ class Orthogonal(Group):
     def _mirror(self, coordinate: int) -> Array:
         return np.diag(np.where(np.arange(self.n) == coordinate, -1.0, 1.0))
 
-    def _random_rotation(self, rng: np.random.Generator) -> Array:
-        q, r = np.linalg.qr(rng.normal(size=(self.n, self.n)))
-        q = q * np.sign(np.diag(r))
-        return np.asarray(q if np.linalg.det(q) > 0 else q @ self._mirror(0))
-
     def _element(self, matrix: Array) -> Element:
-        return Element(_embed(matrix, self.axis), group=self)
+        return Element(embed(matrix, self.axis), group=self)
 
 
 @final
@@ -170,7 +173,7 @@ class Polygon(Group):
         matrices = [planar_rotation(2 * np.pi * k / self.order) for k in range(self.order)]
         if self.mirrors:
             matrices += [matrix @ PLANAR_MIRROR for matrix in matrices]
-        return tuple(Element(_embed(matrix, self.axis), group=self) for matrix in matrices)
+        return tuple(Element(embed(matrix, self.axis), group=self) for matrix in matrices)
 
 
 def finite_probes(
@@ -183,7 +186,7 @@ def finite_probes(
         rest = rng.permutation(np.arange(head, len(chosen)))[: 4 * trials]
         chosen = chosen[:head] + [chosen[i] for i in rest]
     chosen.sort(key=lambda g: (g.det < 0, not g.on_grid))
-    return [Probe("rotation" if g.det > 0 else "mirror", g) for g in chosen]
+    return [Probe(Factor("rotation" if g.det > 0 else "mirror"), g) for g in chosen]
 
 
 def SO(n: int, axis: str | Sequence[float] | None = None) -> Orthogonal:

@@ -1,6 +1,7 @@
 """Laws: how a value changes under a group."""
 
-from equipact.laws.base import Axes, Law
+from equipact.laws.base import Axes, Law, Traits
+from equipact.laws.batched import BatchedElements
 from equipact.laws.cartesian import (
     cell,
     point,
@@ -16,14 +17,16 @@ from equipact.laws.images import Image, image
 from equipact.laws.rep import Rep, Sum, direct_sum
 from equipact.laws.spherical import Wigner, irreps
 from equipact.laws.structure import batch, custom, fixed, ignore, index
-from equipact.laws.text import parse_law, parse_rep
+from equipact.laws.text import is_storable, parse_law, parse_rep
 
 __all__ = [
     "Axes",
+    "BatchedElements",
     "Image",
     "Law",
     "Rep",
     "Sum",
+    "Traits",
     "Wigner",
     "batch",
     "cell",
@@ -35,6 +38,7 @@ __all__ = [
     "index",
     "irrep",
     "irreps",
+    "is_storable",
     "labels",
     "parse_law",
     "parse_rep",

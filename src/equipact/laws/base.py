@@ -1,9 +1,11 @@
-"""What every law offers, and the naming of axes."""
+"""The protocol of a law, and the naming of axes."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias, final
 
 import numpy as np
@@ -13,13 +15,53 @@ from torch import Tensor
 from equipact.errors import ContractError
 from equipact.groups import Element, Group
 from equipact.groups.permutations import axis_name
+from equipact.laws.arrays import difference, is_real, map_tensor, norm
+from equipact.laws.batched import BatchedElements
 
 Shape: TypeAlias = tuple[int, ...]
+Names: TypeAlias = tuple[str, ...]
 COMPONENTS = "xyz"
 
 
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What a law says about its values. A new law has none of these unless it states them."""
+
+    ignored: bool = False  # not checked at all
+    opaque: bool = False  # any Python object, which only `act` understands
+    invariant: bool = False  # numbers that only a permutation moves
+    entrywise: bool = False  # of any shape, each entry multiplied by one number
+    classes: bool = False  # class scores or numbers, which a reflection may swap
+    position: bool = False  # coordinates that follow translations
+    direction: bool = False  # a vector or a pseudovector
+    lattice: bool = False  # one lattice vector to a row
+    odd: bool = False  # gains a sign under reflections
+    channels: Law | None = None  # the law at each pixel of an image or a volume
+    index_into: str | None = None  # holds places along this axis
+    index_along: str | None = None  # the name of an index's last axis
+    graphs_along: str | None = None  # holds the graph of each place along this axis
+
+    @property
+    def pixels(self) -> bool:
+        return self.channels is not None
+
+    @property
+    def structural(self) -> bool:
+        """Indices and graph numbers, which have no nearby values."""
+        return bool(self.index_into or self.graphs_along)
+
+    @property
+    def spatial(self) -> bool:
+        """Rows of Cartesian components, from which a frame can be built."""
+        return self.position or self.direction or self.lattice
+
+
 class Law(ABC):
-    """How a value changes under a group. Its `str` is text that `parse_law` reads back."""
+    """A group action on values. Its `str` is text that `parse_law` reads back.
+
+    A new law needs only `transform` and `__str__`. Other packages ask a law through the rest of
+    this class, whose defaults suit any array of real numbers, and never test its type.
+    """
 
     def act(self, g: Element, value: Any) -> Any:
         """Return g·value, as the same kind of object. The value is never edited.
@@ -28,22 +70,19 @@ class Law(ABC):
         >>> vector.act(Element(matrix=[[0, -1], [1, 0]]), np.array([1.0, 0.0]))
         array([0., 1.])
         """
-        if isinstance(value, Tensor):
-            if value.layout == torch.strided:
-                return self.transform(g, value)
-            return self.transform(g, value.to_dense()).to_sparse(layout=value.layout)
-        array = np.asarray(value)
-        if array.dtype.kind in "biufc":
-            moved = self.transform(g, from_array(array)).numpy()
-        else:
-            # Words, such as element symbols, can be reordered by their places.
-            places = self.transform(g, torch.arange(array.size).reshape(array.shape))
-            moved = array.ravel()[places.numpy()]
-        return moved.tolist() if isinstance(value, int | float | str | list | tuple) else moved
+        return map_tensor(partial(self.transform, g), value)
 
     @abstractmethod
     def transform(self, g: Element, value: Tensor) -> Tensor:
         """`act`, for a dense tensor."""
+
+    def transform_batch(self, gs: BatchedElements, value: Tensor) -> Tensor:
+        """Move `value[i]` by element i. Override it so that gradients reach the elements."""
+        return gs.one_by_one(self.transform, value) if self.is_moved(gs.group) else value
+
+    def is_moved(self, group: Group) -> bool:
+        """Whether rotations, reflections, translations or scaling can change the value."""
+        return True
 
     def check(self, group: Group, shape: Shape) -> None:
         """Raise `ContractError`, with what is needed and the remedy, if the shape does not fit."""
@@ -52,6 +91,63 @@ class Law(ABC):
     def check_group(self, group: Group) -> None:
         """Raise `ContractError` if this law has no meaning under the group."""
         return
+
+    def check_input(self, group: Group, value: Any) -> None:
+        """Raise `ContractError` for an input of a valid shape that the law would misread."""
+        return
+
+    # What kind of value it is. Named axes change none of the answers but `is_inert`.
+
+    @property
+    def traits(self) -> Traits:
+        return Traits()
+
+    @property
+    def is_inert(self) -> bool:
+        """Whether the value is passed as it is, whatever it is: `fixed` and `ignore`."""
+        return False
+
+    @property
+    def primitives(self) -> tuple[Law, ...]:
+        """The laws that are packed into this one, or the law itself, without axis names."""
+        return (self,)
+
+    def without_parity(self) -> Law:
+        """The law that the output of a model would follow if it were blind to chirality."""
+        return self
+
+    # Nearby values, for the auditor.
+
+    def step_size(self, value: Tensor, spacing: float | None, codes_too: bool) -> Tensor | float:
+        """How far a unit step moves each entry of one field.
+
+        `spacing` is that of the example's points, if it has any. Whole numbers that may be codes,
+        such as one-hot rows, stay unless `codes_too`.
+        """
+        return norm(value) / value.numel() ** 0.5 or 1.0
+
+    def constrain(self, given: Tensor, value: Tensor, group: Group, names: Names = ()) -> Tensor:
+        """Put a value near `given` back on its manifold; `value` itself if there is none."""
+        return value
+
+    def redraw(self, value: Tensor, rng: np.random.Generator, names: Names = ()) -> Tensor:
+        """Draw the entries again from those that are there, where that gives a valid input."""
+        return value
+
+    # Comparison of outputs.
+
+    def magnitude(self, value: Tensor) -> float:
+        """The norm of one real field, without what an arbitrary offset would add."""
+        return norm(value)
+
+    def residual(self, found: Tensor, expected: Tensor) -> Tensor:
+        """`found - expected`, entry by entry, in double precision."""
+        error = difference(found, expected)
+        # Classes and indices are right or wrong, never near. Bytes are brightness.
+        is_exact = not is_real(expected) and expected.dtype != torch.uint8
+        return (error != 0).double() if is_exact else error
+
+    # Axes.
 
     @property
     def bare(self) -> Law:
@@ -71,6 +167,17 @@ class Law(ABC):
     def sizes(self, shape: Shape) -> list[tuple[str, int]]:
         """The length of each named axis."""
         return []
+
+    def with_axes(self, axes: Sequence[str]) -> Law:
+        """The bare law with these axis names, less any `_` at the end."""
+        names = list(axes)
+        while names[-1:] == ["_"]:
+            names.pop()
+        return self.bare[tuple(names)]
+
+    def with_sample_axis(self) -> Law:
+        """The law of a stack of such values."""
+        return self.bare[("_", *self.axes)]
 
     def __getitem__(self, names: str | tuple[str, ...]) -> Law:
         """Name the leading axes: `_` is one that nothing permutes, `xyz` holds components."""
@@ -98,7 +205,7 @@ class Axes(Law):
     def __post_init__(self) -> None:
         if isinstance(self.law, Axes):
             raise ContractError("Name all axes in one bracket, as in vector[_, atom].")
-        if self.law == Unchanged("ignore"):
+        if self.law.traits.ignored:
             raise ContractError("ignore takes no axes, since nothing is checked. Write ignore.")
         for name in self.names:
             if name not in ("_", COMPONENTS):
@@ -127,11 +234,44 @@ class Axes(Law):
     def transform(self, g: Element, value: Tensor) -> Tensor:
         for axis, name in enumerate(self.names):
             value = reorder(g, name, value, axis)
-        last = tuple(range(-len(self.components), 0))
-        if not last:
-            return self.law.transform(g, value)
-        moved = self.law.transform(g, value.movedim(self.components, last))
-        return moved.movedim(last, self.components)
+        return self._on_last_axes(partial(self.law.transform, g), value)
+
+    def transform_batch(self, gs: BatchedElements, value: Tensor) -> Tensor:
+        return self._on_last_axes(partial(self.law.transform_batch, gs), value)
+
+    def is_moved(self, group: Group) -> bool:
+        return self.law.is_moved(group)
+
+    @property
+    def traits(self) -> Traits:
+        return self.law.traits
+
+    @property
+    def primitives(self) -> tuple[Law, ...]:
+        return self.law.primitives
+
+    def without_parity(self) -> Law:
+        return self.law.without_parity()[self.names]
+
+    def constrain(self, given: Tensor, value: Tensor, group: Group, names: Names = ()) -> Tensor:
+        constrain = partial(self.law.constrain, group=group, names=self.names)
+        return self._on_last_axes(constrain, given, value)
+
+    def redraw(self, value: Tensor, rng: np.random.Generator, names: Names = ()) -> Tensor:
+        return self.law.redraw(value, rng, self.names)
+
+    def residual(self, found: Tensor, expected: Tensor) -> Tensor:
+        return self._on_last_axes(self.law.residual, found, expected)
+
+    def check_input(self, group: Group, value: Any) -> None:
+        self.law.check_input(group, value)
+
+    def _on_last_axes(self, function: Callable[..., Tensor], *values: Tensor) -> Tensor:
+        """Call a function that expects the components on the last axes."""
+        if not (last := tuple(range(-len(self.components), 0))):
+            return function(*values)
+        result = function(*(value.movedim(self.components, last) for value in values))
+        return result.movedim(last, self.components)
 
     def check(self, group: Group, shape: Shape) -> None:
         needed = len(self.names) + (0 if self.components else self.law.rank)
@@ -166,6 +306,17 @@ class Unchanged(Law):
     def transform(self, g: Element, value: Tensor) -> Tensor:
         return value
 
+    def is_moved(self, group: Group) -> bool:
+        return False
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(ignored=self.name == "ignore")
+
+    @property
+    def is_inert(self) -> bool:
+        return True
+
     def __str__(self) -> str:
         return self.name
 
@@ -173,6 +324,10 @@ class Unchanged(Law):
 def from_array(array: np.ndarray) -> Tensor:
     """A copy, since torch reads neither reversed strides nor the other byte order."""
     return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
+
+
+def redraw_entries(value: Tensor, rng: np.random.Generator) -> Tensor:
+    return value.flatten()[torch.from_numpy(rng.integers(value.numel(), size=value.shape))]
 
 
 def reorder(g: Element, name: str | None, value: Tensor, axis: int) -> Tensor:

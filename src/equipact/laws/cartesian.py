@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Self, final
+from typing import Any, Self, final
 
 import numpy as np
 import torch
@@ -13,7 +13,10 @@ from equipact.errors import ContractError
 from equipact.groups import Element, Group
 from equipact.groups.base import whole_number
 from equipact.groups.element import Array
-from equipact.laws.base import Shape
+from equipact.laws import constraints
+from equipact.laws.arrays import centred, is_real, norm
+from equipact.laws.base import Names, Shape, Traits
+from equipact.laws.batched import BatchedElements, multiply_each, per_sample
 from equipact.laws.rep import Rep, matrix_of, multiply
 
 MAX_RANK = 8
@@ -39,10 +42,21 @@ class Graded(Rep):
         return float(g.scale**self.degree)
 
     def matrix(self, g: Element) -> Array:
-        return self.stretch(g) * self.unscaled_matrix(g)
+        return np.asarray(self.stretch(g) * self.formula(matrix_of(g), g.det))
 
     @abstractmethod
-    def unscaled_matrix(self, g: Element) -> Array: ...
+    def formula(self, a: Any, det: Any) -> Any:
+        """The law's matrix for the matrix `a`: one numpy array, or a batch of tensors."""
+
+    def transform_batch(self, gs: BatchedElements, value: Tensor) -> Tensor:
+        if gs.matrix is not None and gs.det is not None:
+            value = self.rotate_batch(gs.matrix, gs.det, value)
+        if gs.scale is None or not self.degree:
+            return value
+        return per_sample(gs.scale**self.degree, value) * value
+
+    def rotate_batch(self, a: Tensor, det: Tensor, value: Tensor) -> Tensor:
+        return multiply_each(self.formula(a, det[:, None, None]), value)
 
     def text(self, name: str, usual_degree: float, *arguments: str) -> str:
         stated = [*arguments, *([] if self.degree == usual_degree else [f"degree={self.degree}"])]
@@ -63,8 +77,41 @@ class Scalar(Graded):
     def size(self, group: Group) -> int:
         return 1
 
-    def unscaled_matrix(self, g: Element) -> Array:
-        return np.full((1, 1), float(g.det) if self.odd else 1.0)
+    @property
+    def traits(self) -> Traits:
+        return Traits(entrywise=True, invariant=not (self.odd or self.degree), odd=self.odd)
+
+    def formula(self, a: Any, det: Any) -> Any:
+        return det if self.odd else 1
+
+    def matrix(self, g: Element) -> Array:
+        return np.full((1, 1), self.stretch(g) * self.formula(None, g.det))
+
+    def rotate_batch(self, a: Tensor, det: Tensor, value: Tensor) -> Tensor:
+        return per_sample(det, value) * value if self.odd else value
+
+    def is_moved(self, group: Group) -> bool:
+        return self.odd or (self.degree != 0 and group.has("scale"))
+
+    def without_parity(self) -> Rep:
+        return replace(self, odd=False)
+
+    def step_size(self, value: Tensor, spacing: float | None, codes_too: bool) -> Tensor | float:
+        """In proportion to each entry, which keeps zeros and signs."""
+        whole = not value.is_complex() and bool((value == value.double().round()).all())
+        return 0.0 if not is_real(value) or (whole and not codes_too) else value.abs()
+
+    def constrain(self, given: Tensor, value: Tensor, group: Group, names: Names = ()) -> Tensor:
+        exact = constraints.symmetric(given, value, names)
+        return constraints.probabilities(given, value) if exact is value else exact
+
+    def redraw(self, value: Tensor, rng: np.random.Generator, names: Names = ()) -> Tensor:
+        axis = next((i for i, name in enumerate(names) if name != "_"), 0)
+        rows = rng.integers(value.shape[axis], size=value.shape[axis])
+        return value.index_select(axis, torch.from_numpy(rows))
+
+    def magnitude(self, value: Tensor) -> float:
+        return norm(value - value.mean() if self.traits.invariant else value)
 
     def transform_columns(self, g: Element, value: Tensor) -> Tensor:
         if self.odd and g.det < 0:
@@ -88,8 +135,18 @@ class Vector(Graded):
     def size(self, group: Group) -> int:
         return _dimension(self, group)
 
-    def unscaled_matrix(self, g: Element) -> Array:
-        return matrix_of(g) * (g.det if self.odd else 1)
+    @property
+    def traits(self) -> Traits:
+        return Traits(direction=True, odd=self.odd)
+
+    def formula(self, a: Any, det: Any) -> Any:
+        return a * det if self.odd else a
+
+    def without_parity(self) -> Rep:
+        return replace(self, odd=False)
+
+    def constrain(self, given: Tensor, value: Tensor, group: Group, names: Names = ()) -> Tensor:
+        return constraints.unit_vectors(given, value)
 
     def __str__(self) -> str:
         return self.text("pseudovector" if self.odd else "vector", 1)
@@ -103,8 +160,17 @@ class Cell(Graded):
     def size(self, group: Group) -> int:
         return _dimension(self, group)
 
-    def unscaled_matrix(self, g: Element) -> Array:
-        return matrix_of(g)
+    @property
+    def traits(self) -> Traits:
+        return Traits(lattice=True)
+
+    def formula(self, a: Any, det: Any) -> Any:
+        return a
+
+    def step_size(self, value: Tensor, spacing: float | None, codes_too: bool) -> Tensor | float:
+        if spacing is None:
+            return super().step_size(value, spacing, codes_too)
+        return spacing * value.any(-1, keepdim=True).double()  # a row of zeros is not periodic
 
     def check(self, group: Group, shape: Shape) -> None:
         if len(shape) < 2:
@@ -143,6 +209,20 @@ class Point(Rep):
         dtype = moved.dtype if moved.is_floating_point() else torch.float64
         return moved + torch.as_tensor(g.translation, dtype=dtype, device=moved.device)
 
+    def transform_batch(self, gs: BatchedElements, value: Tensor) -> Tensor:
+        value = vector.transform_batch(gs, value)
+        return value if gs.translation is None else value + per_sample(gs.translation, value)
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(position=True)
+
+    def step_size(self, value: Tensor, spacing: float | None, codes_too: bool) -> Tensor | float:
+        return spacing or 1.0
+
+    def magnitude(self, value: Tensor) -> float:
+        return norm(centred(value) if value.numel() else value)
+
     def check_group(self, group: Group) -> None:
         if group.has("shift"):
             raise ContractError("a cyclic Shift moves pixels, not points. Use T(n), or `ignore`.")
@@ -165,8 +245,20 @@ class CartesianTensor(Graded):
     def size(self, group: Group) -> int:
         return int(_dimension(self, group) ** self.order)
 
-    def unscaled_matrix(self, g: Element) -> Array:
-        return reduce(np.kron, [matrix_of(g)] * self.order, np.ones((1, 1)))
+    @property
+    def polynomial_degree(self) -> int:
+        return self.order
+
+    def formula(self, a: Any, det: Any) -> Any:
+        return reduce(np.kron, [a] * self.order, np.ones((1, 1)))
+
+    def rotate_batch(self, a: Tensor, det: Tensor, value: Tensor) -> Tensor:
+        for _ in range(self.order):
+            value = multiply_each(a, value).movedim(-1, -self.order)
+        return value
+
+    def constrain(self, given: Tensor, value: Tensor, group: Group, names: Names = ()) -> Tensor:
+        return constraints.symmetric(given, value)
 
     def transform(self, g: Element, value: Tensor) -> Tensor:
         if g.matrix is not None:
@@ -195,10 +287,16 @@ class Voigt(Graded):
             raise ContractError(f"voigt needs a group of 3 dimensions, not {group}. Use tensor(2).")
         return 6
 
-    def unscaled_matrix(self, g: Element) -> Array:
-        basis, a = np.zeros((6, 3, 3)), matrix_of(g)
-        basis[range(6), VOIGT_ROWS, VOIGT_COLUMNS] = basis[range(6), VOIGT_COLUMNS, VOIGT_ROWS] = 1
-        return np.asarray((a @ basis @ a.T)[:, VOIGT_ROWS, VOIGT_COLUMNS].T)
+    @property
+    def polynomial_degree(self) -> int:
+        return 2
+
+    def formula(self, a: Any, det: Any) -> Any:
+        i, j = list(VOIGT_ROWS), list(VOIGT_COLUMNS)
+        left, right = a[..., i, :], a[..., j, :]
+        matrix = left[..., i] * right[..., j] + left[..., j] * right[..., i]
+        matrix[..., :3] /= 2  # a diagonal entry stands once in the tensor, the others twice
+        return matrix
 
     def __str__(self) -> str:
         return self.text("voigt", 2)

@@ -15,7 +15,9 @@ from equipact.groups.base import whole_number
 from equipact.groups.closure import fingerprint
 from equipact.groups.element import Array
 from equipact.groups.rotations import MAX_ORDER, PLANAR_MIRROR, planar_rotation, plane_of
-from equipact.laws.base import Shape
+from equipact.laws.base import Shape, Traits
+from equipact.laws.batched import BatchedElements
+from equipact.laws.cartesian import scalar
 from equipact.laws.rep import Rep, matrix_of
 
 
@@ -101,6 +103,10 @@ class PlanarIrrep(Rep):
             return turn[:1, :1] * (self.parity if g.det < 0 else 1)
         return turn @ (self.parity * PLANAR_MIRROR) if g.det < 0 else turn
 
+    @property
+    def polynomial_degree(self) -> int:
+        return self.frequency
+
     def __str__(self) -> str:
         return f"irrep({self.frequency}{', parity=-1' if self.parity < 0 else ''})"
 
@@ -157,6 +163,22 @@ class Labels(Rep):
         # Targets outside the classes, such as -100 for "ignore", stay.
         known = (value >= 0) & (value < len(flip))
         return torch.where(known, flip[value.long().clamp(0, len(flip) - 1)].to(value.dtype), value)
+
+    def transform_batch(self, gs: BatchedElements, value: Tensor) -> Tensor:
+        if gs.det is None:
+            return value
+        reflected = gs.det.to(value.device).reshape(-1, *[1] * (value.ndim - 1)) < 0
+        return torch.where(reflected, self.transform(Element(-np.eye(1)), value), value)
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(classes=True)
+
+    def without_parity(self) -> Rep:
+        return scalar
+
+    def step_size(self, value: Tensor, spacing: float | None, codes_too: bool) -> Tensor | float:
+        return scalar.step_size(value, spacing, codes_too)
 
     def check(self, group: Group, shape: Shape) -> None:
         return

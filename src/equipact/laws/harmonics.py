@@ -2,6 +2,7 @@
 
 import math
 from functools import cache
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -10,6 +11,8 @@ from torch import Tensor
 from equipact.groups.element import Array
 
 MAX_ORDER = 16
+
+Matrices = TypeVar("Matrices", Array, Tensor)
 
 
 def spherical_harmonics(order: int, xyz: Tensor) -> Tensor:
@@ -43,20 +46,19 @@ def _legendre(order: int, m: int, height: Tensor, squared_radius: Tensor) -> Ten
     return current
 
 
-def wigner(order: int, matrix: Array) -> Array:
-    """D with `Y(A x) = D Y(x)` for an orthogonal 3x3 A, so of parity (-1)^l."""
+def wigner(order: int, matrix: Matrices) -> Matrices:
+    """D with `Y(A x) = D Y(x)` for orthogonal (..., 3, 3) A, so of parity (-1)^l."""
     if order < 2:
-        return np.array(matrix, dtype=np.float64) if order else np.ones((1, 1))
-    points, inverse = _fit(order)
-    return np.asarray((inverse @ _harmonics(order, points @ np.transpose(matrix))).T)
+        return matrix * 1.0 if order else matrix[..., :1, :1] * 0.0 + 1
+    if not isinstance(matrix, Tensor):
+        return wigner(order, torch.from_numpy(np.array(matrix, dtype=np.float64))).numpy()
+    points, inverse = (torch.from_numpy(part).to(matrix) for part in _fit(order))
+    return (inverse @ spherical_harmonics(order, points @ matrix.mT)).mT
 
 
 @cache
 def _fit(order: int) -> tuple[Array, Array]:
     points = np.random.default_rng(order).normal(size=(8 * order + 8, 3))
     points /= np.linalg.norm(points, axis=1, keepdims=True)
-    return points, np.linalg.pinv(_harmonics(order, points))
-
-
-def _harmonics(order: int, points: Array) -> Array:
-    return spherical_harmonics(order, torch.from_numpy(points)).numpy()
+    values = spherical_harmonics(order, torch.from_numpy(points)).tolist()
+    return points, np.linalg.pinv(values)

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import final
+from typing import Any, final
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from equipact.errors import ContractError
 from equipact.groups import Element, Group
-from equipact.laws.base import Law, Shape
-from equipact.laws.cartesian import Scalar, scalar
-from equipact.laws.finite import Labels
+from equipact.laws.arrays import centred, is_real, norm
+from equipact.laws.base import Law, Names, Shape, Traits, redraw_entries
+from equipact.laws.cartesian import scalar
+from equipact.laws.constraints import pixel_range
 from equipact.laws.pixels import move_pixels
 from equipact.laws.rep import Rep
 
@@ -38,18 +41,45 @@ class Image(Law):
         value = move_pixels(g, value)
         if g.matrix is None:
             return value
-        is_mask = isinstance(self.channels, Labels) and not value.is_floating_point()
-        if is_mask or isinstance(self.channels, Scalar):
+        is_mask = self.channels.traits.classes and not value.is_floating_point()
+        if is_mask or self.channels.traits.entrywise:
             return self.channels.transform(g, value)
         axis = -1 - len(g.matrix)
         moved = self.channels.transform_columns(g, value.movedim(axis, -1))
         return moved.movedim(-1, axis).contiguous()
 
+    @property
+    def traits(self) -> Traits:
+        return Traits(channels=self.channels)
+
+    def without_parity(self) -> Law:
+        return Image(self.channels.without_parity())
+
+    def step_size(self, value: Tensor, spacing: float | None, codes_too: bool) -> Tensor | float:
+        if not is_real(value) and value.dtype != torch.uint8:
+            return 0.0
+        spread = norm(centred(value.abs().reshape(-1, 1))) / value.numel() ** 0.5
+        return spread or super().step_size(value, spacing, codes_too)
+
+    def constrain(self, given: Tensor, value: Tensor, group: Group, names: Names = ()) -> Tensor:
+        return pixel_range(given, value) if self.channels == scalar else value
+
+    def redraw(self, value: Tensor, rng: np.random.Generator, names: Names = ()) -> Tensor:
+        return redraw_entries(value, rng)
+
+    def check_input(self, group: Group, value: Any) -> None:
+        if looks_channels_last(self, group, shape := tuple(np.shape(value))):
+            raise ContractError(
+                f"has shape {shape}, which looks like (height, width, channels).\n"
+                "Put the channels first. If the model wants them last, move them back in a "
+                "function around it."
+            )
+
     def check(self, group: Group, shape: Shape) -> None:
         dim = group.dim or 2
         if len(shape) < dim:
             raise ContractError(f"needs at least {dim} axes, got shape {shape}.")
-        if isinstance(self.channels, Scalar | Labels) or not group.dim:
+        if self.channels.traits.entrywise or self.channels.traits.classes or not group.dim:
             return
         if shape[-dim - 1 : -dim] != (size := self.channels.size(group),):
             raise ContractError(

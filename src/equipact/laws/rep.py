@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from abc import abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import final
 
 import numpy as np
@@ -17,7 +17,9 @@ from equipact.errors import ContractError
 from equipact.groups import Element, Group, O
 from equipact.groups.base import MAX_DIM, whole_number
 from equipact.groups.element import Array
-from equipact.laws.base import Axes, Law, Shape
+from equipact.groups.element import matrix_of as matrix_of
+from equipact.laws.base import Axes, Law, Names, Shape
+from equipact.laws.batched import BatchedElements
 
 MAX_COPIES = 1_000_000
 MAX_FIELDS = 4_096
@@ -61,6 +63,22 @@ class Rep(Law):
         if g.matrix is None:
             return value if g.scale == 1 else value * self.stretch(g)
         return multiply(self.matrix(g), value)
+
+    def transform_batch(self, gs: BatchedElements, value: Tensor) -> Tensor:
+        gs = replace(gs, translation=None) if self.is_linear else gs
+        return super().transform_batch(gs, value)
+
+    @property
+    def primitives(self) -> tuple[Rep, ...]:
+        return tuple(field for _, field in self.fields)
+
+    @property
+    def polynomial_degree(self) -> int:
+        """The degree of the matrix, as a polynomial in the entries of the rotation."""
+        return 1
+
+    def without_parity(self) -> Rep:
+        return self
 
     def stretch(self, g: Element) -> float:
         """The factor that scaling brings."""
@@ -136,6 +154,27 @@ class Sum(Rep):
         blocks = self.split(space_of(g), value)
         return torch.cat([field.transform_columns(g, b).flatten(-2) for field, b in blocks], -1)
 
+    def transform_batch(self, gs: BatchedElements, value: Tensor) -> Tensor:
+        moved = []
+        for field, block in self.split(gs.group, value):
+            indices = block.unflatten(-1, [gs.group.dim] * field.rank) if field.rank > 1 else block
+            moved.append(field.transform_batch(gs, indices).flatten(value.ndim - 1))
+        return torch.cat(moved, -1)
+
+    def is_moved(self, group: Group) -> bool:
+        return any(field.is_moved(group) for field in self.primitives)
+
+    def without_parity(self) -> Sum:
+        return Sum(tuple((copies, field.without_parity()) for copies, field in self.parts))
+
+    def constrain(self, given: Tensor, value: Tensor, group: Group, names: Names = ()) -> Tensor:
+        pairs = zip(self.split(group, given), self.split(group, value), strict=True)
+        blocks = [
+            field.constrain(before, after, group) if field.traits.direction else after
+            for (field, before), (_, after) in pairs
+        ]
+        return torch.cat([block.flatten(-2) for block in blocks], -1)
+
     def check_group(self, group: Group) -> None:
         for _, field in self.parts:
             field.check_group(group)
@@ -177,15 +216,6 @@ def space_of(g: Element) -> Group | None:
     if g.group is not None and g.group.dim:
         return g.group
     return O(g.dim) if g.dim else None
-
-
-def matrix_of(g: Element) -> Array:
-    """The element's matrix, spelt out where it is the identity."""
-    if g.matrix is not None:
-        return g.matrix
-    if g.dim is None:
-        raise ContractError("This element has no dimension. Give it a matrix or a group.")
-    return np.eye(g.dim)
 
 
 def multiply(matrix: Array, value: Tensor) -> Tensor:

@@ -4,10 +4,13 @@ import re
 from dataclasses import dataclass
 from typing import final
 
+from torch import Tensor
+
 from equipact.errors import ContractError
 from equipact.groups import Element, Group
 from equipact.groups.base import whole_number
 from equipact.groups.element import Array
+from equipact.laws.batched import BatchedElements, multiply_each
 from equipact.laws.harmonics import MAX_ORDER, wigner
 from equipact.laws.rep import Rep, Sum, direct_sum, matrix_of
 
@@ -31,6 +34,20 @@ class Wigner(Rep):
 
     def matrix(self, g: Element) -> Array:
         return wigner(self.order, g.det * matrix_of(g)) * (self.parity if g.det < 0 else 1)
+
+    def transform_batch(self, gs: BatchedElements, value: Tensor) -> Tensor:
+        if gs.matrix is None or gs.det is None:
+            return value
+        det = gs.det[:, None, None]
+        matrices = wigner(self.order, det * gs.matrix)
+        return multiply_each(matrices if self.parity > 0 else det * matrices, value)
+
+    @property
+    def polynomial_degree(self) -> int:
+        return self.order
+
+    def without_parity(self) -> Rep:
+        return Wigner(self.order, (-1) ** self.order)
 
     def __str__(self) -> str:
         return self.sum_text([(1, self)])

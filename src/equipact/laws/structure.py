@@ -11,7 +11,8 @@ from torch import Tensor
 from equipact.errors import ContractError
 from equipact.groups import Element, Group
 from equipact.groups.permutations import axis_name
-from equipact.laws.base import Law, Shape, Unchanged, reorder
+from equipact.laws.base import Law, Names, Shape, Traits, Unchanged, redraw_entries, reorder
+from equipact.laws.constraints import unit_vectors
 
 
 @final
@@ -34,6 +35,26 @@ class Index(Law):
             )
         return torch.where(value < 0, value, new_place[value.long().clamp(min=0)].to(value.dtype))
 
+    def is_moved(self, group: Group) -> bool:
+        return False
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(index_into=self.target, index_along=self.along)
+
+    def redraw(self, value: Tensor, rng: np.random.Generator, names: Names = ()) -> Tensor:
+        return redraw_entries(value, rng)
+
+    def check_input(self, group: Group, value: Any) -> None:
+        array = value if isinstance(value, Tensor) else np.asarray(value)
+        is_sparse = isinstance(array, Tensor) and array.layout != torch.strided
+        is_square = array.ndim == 2 and array.shape[0] == array.shape[1] > 2
+        if is_sparse or (is_square and ((array >= 0) & (array <= 1)).all()):
+            raise ContractError(
+                f"looks like an adjacency matrix, but {self} is a list of indices.\n"
+                f"Declare it scalar[{self.target}, {self.target}]."
+            )
+
     def sizes(self, shape: Shape) -> list[tuple[str, int]]:
         return [(self.along, shape[-1])] if self.along and shape else []
 
@@ -50,6 +71,13 @@ class Batch(Law):
 
     def transform(self, g: Element, value: Tensor) -> Tensor:
         return reorder(g, self.axis, value, 0)
+
+    def is_moved(self, group: Group) -> bool:
+        return False
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(graphs_along=self.axis)
 
     def check(self, group: Group, shape: Shape) -> None:
         if len(shape) != 1:
@@ -74,6 +102,13 @@ class Custom(Law):
 
     def transform(self, g: Element, value: Tensor) -> Tensor:
         return torch.as_tensor(self.action(g, value))
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(opaque=True)
+
+    def constrain(self, given: Tensor, value: Tensor, group: Group, names: Names = ()) -> Tensor:
+        return unit_vectors(given, value)
 
     def __str__(self) -> str:
         return f"custom({getattr(self.action, '__name__', 'action')})"

@@ -33,6 +33,14 @@ def parse_law(law: str | Law) -> Law:
     return found
 
 
+def is_storable(law: Law) -> bool:
+    """Whether the law's text reads back as the law. That of the user's own law does not."""
+    try:
+        return list(map(type, parse_law(str(law)).primitives)) == list(map(type, law.primitives))
+    except ContractError:
+        return False
+
+
 def parse_rep(rep: str | Law) -> Rep:
     """Read a linear law, the feature type of a layer."""
     found = parse_law(rep)
