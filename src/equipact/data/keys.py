@@ -9,7 +9,6 @@ from equipact.contracts.leaves import Laws
 from equipact.data.structure import Structure
 from equipact.errors import InputError, suggest
 from equipact.laws import Law, cell, ignore, point
-from equipact.laws.structure import Batch
 
 USUAL_INPUTS = ("x", "inputs", "pos", "positions", "points", "images")
 USUAL_TARGETS = ("y", "targets", "target", "labels", "label", "energy")
@@ -87,7 +86,7 @@ def structure_keys(laws: Laws, *, has_cell: bool) -> dict[Any, str]:
             continue
         if law.bare in (point, cell):
             found[name] = "pos" if law.bare == point else "cell"
-        elif isinstance(law.bare, Batch):
+        elif law.traits.graphs_along:
             found[name] = "batch"
         elif name in _PARTS or (isinstance(name, int) and law.axes):
             found[name] = _PARTS.get(name, "z")

@@ -10,16 +10,20 @@ from equipact.contracts import Contract
 from equipact.contracts.leaves import flatten
 from equipact.datacheck.relabel.direct import DirectTest
 from equipact.datacheck.relabel.labeller import Relabeller, is_calculator
-from equipact.datacheck.report.results import DataReport, FactorVerdict, LawResults
-from equipact.datacheck.samples.columns import checked
+from equipact.datacheck.report.results import (
+    MIRROR,
+    ROTATION,
+    DataReport,
+    FactorVerdict,
+    LawResults,
+)
+from equipact.datacheck.samples.columns import checked, is_known
 from equipact.datacheck.samples.dataset import Samples
 from equipact.datacheck.samples.selection import independent_sample, read_groups
-from equipact.datacheck.samples.uniform import HaarSampler
 from equipact.datacheck.stored.confusion import confusions
 from equipact.datacheck.stored.stored_labels import StoredLabelTest
 from equipact.datacheck.subgroups import (
     candidates,
-    factor_name,
     has_oblique_axis,
     is_slight,
     text_of,
@@ -27,7 +31,6 @@ from equipact.datacheck.subgroups import (
 from equipact.errors import ContractError, InputError
 from equipact.groups import Group
 from equipact.laws import fixed, ignore, scalar
-from equipact.laws.structure import Custom
 
 MIN_SAMPLES = 20  # Five blocks of four give 1,024 permutations, enough for p = 0.001.
 _MIN_LEVEL, _MAX_LEVEL = 1e-3, 0.25  # Lower needs too many draws, and higher means little.
@@ -192,9 +195,9 @@ def _obstacle(samples: Samples) -> str:
     """Say why stored samples cannot be split into shapes and poses, if they cannot."""
     if len(samples) < MIN_SAMPLES:
         return f"only {len(samples)} distinct, independent samples"
-    if any(isinstance(c.law.bare, Custom) for c in (*samples.inputs, *samples.targets)):
+    if any(not is_known(c.law) for c in (*samples.inputs, *samples.targets)):
         return "a custom law can be tested only with relabel"
-    if samples.group.linear is not None and HaarSampler.of(samples) is None:
+    if samples.group.linear is not None and samples.sampler is None:
         return "the group has no uniform poses, and can be tested only with relabel"
     return ""
 
@@ -202,18 +205,18 @@ def _obstacle(samples: Samples) -> str:
 def _untested(samples: Samples, results: LawResults) -> list[FactorVerdict]:
     """Name every part of the group that no test reached."""
     tested = {finding.factor for finding in results.findings}
-    others = [factor_name(f) for f in samples.group.factors if f.kind != "linear"]
+    others = [str(f.label) for f in samples.group.factors if f.kind != "linear"]
     reasons = {"shift": "it needs images and relabel"}
     findings = [
         FactorVerdict(name, "not tested", reasons.get(name, "factored out"))
         for name in others
         if name not in tested
     ]
-    sampler = HaarSampler.of(samples)
+    sampler = samples.sampler
     if sampler is not None and sampler.partial:
         reason = "they move pixels off their grid, or change the image's shape"
         findings.append(FactorVerdict("other angles", "undetermined", reason))
-    elif sampler is not None and not tested & {"rotation", "mirror"}:
+    elif sampler is not None and not tested & {ROTATION, MIRROR}:
         findings.append(
             FactorVerdict(str(samples.group.linear), "undetermined", "it moves no input")
         )

@@ -5,28 +5,23 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from equipact.datacheck.report.results import LawResults
-from equipact.groups import SO, Group, O, Orthogonal, Polygon, product
+from equipact.datacheck.report.results import MIRROR, ROTATION, LawResults
+from equipact.groups import Group, product
+from equipact.groups.subgroups import axial_subgroups, polygon_subgroups, rotation_subgroup
 
 _SLIGHT = 0.05  # Of the whole group's effect: what an axis that is 3° off leaves.
 _NEAR_AXIS = np.cos(np.radians(15))  # An estimate this near x, y or z may be that axis.
 
 
-def factor_name(factor: Group) -> str:
-    if factor.permuted_axes:
-        return f"permutation of {factor.permuted_axes[0]}"
-    return "generated group" if factor.kind == "linear" else factor.kind
-
-
 def candidates(group: Group, results: LawResults) -> Iterator[Group]:
     """Yield subgroups without the violated factors, the likeliest first."""
     failed = {finding.factor for finding in results.findings if finding.law == "violated"}
-    kept = [f for f in group.factors if f.kind != "linear" and factor_name(f) not in failed]
+    kept = [f for f in group.factors if f.kind != "linear" and str(f.label) not in failed]
     linear = group.linear
-    if linear is not None and not failed & {"rotation", "mirror", "generated group"}:
+    if linear is not None and not failed & {ROTATION, MIRROR, str(linear.factors[0].label)}:
         yield product([linear, *kept])
         return
-    for smaller in _smaller(linear, "rotation" not in failed, results.axis):
+    for smaller in _smaller(linear, ROTATION not in failed, results.axis):
         yield product([smaller, *kept])
     if kept:
         yield product(kept)
@@ -53,20 +48,9 @@ def text_of(group: Group) -> str:
 def _smaller(
     linear: Group | None, rotations_hold: bool, axis: tuple[float, ...] | None
 ) -> Iterator[Group]:
-    if isinstance(linear, Orthogonal) and rotations_hold:
-        yield Orthogonal(linear.n, False, linear.axis)
-    elif isinstance(linear, Orthogonal) and axis is not None:
-        named = "xyz"[int(np.argmax(axis))]
-        for direction in (named, axis) if max(axis) > _NEAR_AXIS else (axis,):
-            yield from [O(2, direction)] * linear.mirrors
-            yield SO(2, direction)
-    elif isinstance(linear, Polygon) or (isinstance(linear, Orthogonal) and linear.n == 2):
-        whole = linear.order if isinstance(linear, Polygon) else 0
-        for order in (whole,) if rotations_hold else (8, 6, 4, 3, 2, 1):
-            for mirrors in (True, False) if linear.mirrors and not rotations_hold else (False,):
-                if (
-                    whole % order == 0
-                    and (rotations_hold or order != whole)
-                    and order + mirrors > 1
-                ):
-                    yield Polygon(order, mirrors, linear.axis)
+    if rotations_hold:
+        return rotation_subgroup(linear)
+    if axis is None:
+        return polygon_subgroups(linear)
+    named = "xyz"[int(np.argmax(axis))]
+    return axial_subgroups(linear, (named, axis) if max(axis) > _NEAR_AXIS else (axis,))

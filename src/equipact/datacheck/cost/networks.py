@@ -9,9 +9,6 @@ from equipact.datacheck.cost.task import Target, Task, Tensors
 from equipact.datacheck.samples.columns import Column
 from equipact.datacheck.samples.fields import classes_of, node_axis
 from equipact.errors import InputError
-from equipact.laws import Image
-from equipact.laws.cartesian import Point
-from equipact.laws.structure import Index
 
 _WIDTH = 64
 _CHANNELS = 16
@@ -32,7 +29,7 @@ class SmallNetwork(nn.Module):
             {
                 str(at): _Reader(column, self._kind(column))
                 for at, column in enumerate(samples.inputs)
-                if not isinstance(column.law.bare, Index) and self._kind(column) != "ragged"
+                if not column.law.traits.index_into and self._kind(column) != "ragged"
             }
         )
         self.sender, self.receiver = nn.Linear(_WIDTH, _WIDTH), nn.Linear(_WIDTH, _WIDTH)
@@ -54,7 +51,7 @@ class SmallNetwork(nn.Module):
         return tuple(head(nodes, pixels, columns) for head in self.heads)
 
     def _kind(self, column: Column) -> str:
-        if isinstance(column.law.bare, Image):
+        if column.law.traits.pixels:
             return "image"
         if self.lengths is not None and column.values[0].ndim > column.law.bare.rank:
             pairs = zip(column.values, self.lengths, strict=True)
@@ -112,14 +109,13 @@ class _Head(nn.Module):
         self.shape = (*first.shape[kind == "nodes" :], *scores)
         self.offset, self.spread = (0.0, 1.0) if scores else _moments(column)
         # Points are predicted as steps from the input points, and images at the input's size.
-        alike = Image if kind == "image" else Point
         anchors = (
             at
             for at, source in enumerate(task.samples.inputs)
-            if isinstance(source.law.bare, alike)
-            and (kind == "image" or source.values[0].shape == first.shape)
+            if (kind == "image" and source.law.traits.pixels)
+            or (source.law.traits.position and source.values[0].shape == first.shape)
         )
-        self.anchor = next(anchors, None) if isinstance(column.law.bare, alike) else None
+        self.anchor = next(anchors, None) if kind == "image" or column.law.traits.position else None
         if kind == "image":
             if self.anchor is None:
                 raise InputError(

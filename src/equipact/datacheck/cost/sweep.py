@@ -10,9 +10,8 @@ import torch
 from equipact.contracts import Contract
 from equipact.datacheck.cost.task import Model, Task, Tensors, UsersModel, mean_over
 from equipact.datacheck.samples.dataset import Samples
-from equipact.datacheck.samples.uniform import HaarSampler
 from equipact.errors import ContractError, InputError
-from equipact.groups import Element
+from equipact.groups import Element, HaarSampler
 from equipact.groups.element import Array
 from equipact.symmetrize.relaxed import average
 
@@ -92,7 +91,7 @@ def sweep(
 
 
 def sampler_of(samples: Samples) -> HaarSampler:
-    if (sampler := HaarSampler.of(samples)) is None or not (
+    if (sampler := samples.sampler) is None or not (
         sampler.has_rotations or sampler.mirror is not None
     ):
         raise ContractError(

@@ -20,8 +20,7 @@ from equipact.datacheck.samples.fields import classes_of
 from equipact.errors import InputError, users_code
 from equipact.groups import Group, product
 from equipact.groups.element import Array
-from equipact.laws import Image, Law, fixed
-from equipact.symmetrize.motions import with_sample_axis
+from equipact.laws import Law, fixed
 from equipact.symmetrize.relaxed import component_axes
 from equipact.utils.equivariance_error import equivariance_error
 
@@ -43,7 +42,7 @@ class Target:
 
     @property
     def class_axis(self) -> int:
-        return 1 if isinstance(self.column.law.bare, Image) else -1
+        return 1 if self.column.law.traits.pixels else -1
 
 
 class Task:
@@ -209,4 +208,4 @@ def _as_floats(column: Column) -> Any:
 
 
 def _batched(law: Law) -> Law:
-    return law if law == fixed else with_sample_axis(law)
+    return law if law == fixed else law.with_sample_axis()

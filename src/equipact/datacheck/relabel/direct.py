@@ -11,6 +11,8 @@ from equipact.datacheck.relabel.elements import TestElements
 from equipact.datacheck.relabel.labeller import Labelling, Relabeller
 from equipact.datacheck.relabel.scales import Scales
 from equipact.datacheck.report.results import (
+    MIRROR,
+    ROTATION,
     WORST_SHOWN,
     FactorVerdict,
     Floor,
@@ -93,9 +95,9 @@ class DirectTest:
             tuple(
                 sorted({w.sample: w for w in worst}.values(), key=lambda w: -w.size)[:WORST_SHOWN]
             ),
-            self._floors([draws[name] for name in ("rotation", "mirror") if name in draws]),
+            self._floors([draws[name] for name in (ROTATION, MIRROR) if name in draws]),
             None if self.is_noisy or not draws else float(np.any([*broken.values()], 0).mean()),
-            self._axis(aside) if explain and "rotation" in failed else None,
+            self._axis(aside) if explain and ROTATION in failed else None,
         )
 
     def _judge(

@@ -5,13 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from equipact.datacheck.report.results import MIRROR, ROTATION
 from equipact.datacheck.samples.dataset import Samples
-from equipact.datacheck.samples.uniform import HaarSampler
-from equipact.groups import Element, Group
+from equipact.groups import Element, Group, HaarSampler
 from equipact.groups.base import Domain
 from equipact.groups.element import Array
-from equipact.laws import Image
-from equipact.laws.cartesian import Point
 
 _LINEAR_PASSES = 4
 _OTHER_PASSES = 2
@@ -23,7 +21,7 @@ Passes = list[list[Element]]
 class TestElements:
     def __init__(self, samples: Samples, chunks: Sequence[Array], rng: np.random.Generator) -> None:
         self.samples, self.chunks, self.rng = samples, chunks, rng
-        self.sampler = HaarSampler.of(samples)
+        self.sampler = samples.sampler
         self.listed = None if self.sampler is None else self.sampler.listed
         self.is_exhaustive = self.listed is not None and len(self.listed) <= _MAX_LISTED
 
@@ -46,22 +44,22 @@ class TestElements:
             elements = [Element(matrix) for matrix in self.listed[1:]]
             return {
                 name: [[g] * count for g in elements if g.det == det]
-                for name, det in (("rotation", 1), ("mirror", -1))
+                for name, det in ((ROTATION, 1), (MIRROR, -1))
             }
-        cosets = {"rotation": np.eye(len(sampler.draw(1, self.rng)[0])), "mirror": sampler.mirror}
+        cosets = {ROTATION: np.eye(len(sampler.draw(1, self.rng)[0])), MIRROR: sampler.mirror}
         return {
             name: [
                 [Element(matrix @ leader) for matrix in sampler.rotations(count, self.rng)]
                 for _ in range(_LINEAR_PASSES)
             ]
             for name, leader in cosets.items()
-            if leader is not None and (name == "mirror" or sampler.has_rotations)
+            if leader is not None and (name == MIRROR or sampler.has_rotations)
         }
 
     def _other(self, factor: Group) -> dict[str, Passes]:
         if factor.kind == "translation":
             # Not far: a long way off, rounding the coordinates would itself change the labels.
-            points = [c for c in self.samples.inputs if isinstance(c.law.bare, Point)]
+            points = [c for c in self.samples.inputs if c.law.traits.position]
             size = float(np.mean([np.std(v) for c in points for v in c.values[:100]] or 1)) or 1.0
             return self._passes(
                 "translation",
@@ -73,8 +71,8 @@ class TestElements:
             (axis,) = factor.permuted_axes
             if self._length(axis, 0) is None:
                 return {}
-            return self._passes(f"permutation of {axis}", lambda row: self._reordering(axis, row))
-        images = [c for c in self.samples.inputs if isinstance(c.law.bare, Image)]
+            return self._passes(str(factor.label), lambda row: self._reordering(axis, row))
+        images = [c for c in self.samples.inputs if c.law.traits.pixels]
         if factor.kind == "shift" and not images:
             return {}
 
@@ -83,7 +81,7 @@ class TestElements:
             probes = factor.probes(self.rng, Domain(canvas=(width, height)), 2)
             return probes[self.rng.integers(len(probes))].element
 
-        return self._passes("shift" if factor.kind == "shift" else "generated group", probe)
+        return self._passes(str(factor.label), probe)
 
     def _passes(self, name: str, draw: Callable[[int], Element]) -> dict[str, Passes]:
         return {name: [[draw(rows[0]) for rows in self.chunks] for _ in range(_OTHER_PASSES)]}

@@ -17,7 +17,7 @@ from equipact.errors import InputError, users_code
 from equipact.groups import Element
 from equipact.groups.element import Array
 from equipact.laws import fixed
-from equipact.laws.cartesian import Point, scalar
+from equipact.laws.cartesian import scalar
 
 _MAX_ELEMENTS = 48  # In one pass. The samples of a chunk share an element.
 _SINGLE = float(np.finfo(np.float32).eps)
@@ -52,9 +52,9 @@ class Labelling:
         for column, flat in zip(self.columns, self._flat, strict=True):
             if not column.is_float:
                 found.append(float(len(np.unique(flat)) > 1))
-            elif column.law.bare == scalar and not isinstance(column.values, list):
+            elif column.law.traits.invariant and not isinstance(column.values, list):
                 found.append(float(np.sqrt(column.values.var(0, dtype=np.float64).mean())))
-            elif column.law.bare == scalar or isinstance(column.law.bare, Point):
+            elif column.law.traits.invariant or column.law.traits.position:
                 found.append(float(flat.std()))
             else:
                 found.append(float(np.sqrt(np.mean(flat**2))))
@@ -66,10 +66,10 @@ class Labelling:
         for column, flat in zip(self.columns, self._flat, strict=True):
             if not column.is_float:
                 flat = np.zeros(len(flat))
-            elif column.law.bare == scalar and not isinstance(column.values, list):
+            elif column.law.traits.invariant and not isinstance(column.values, list):
                 rows = flat.reshape(len(column.values), -1)
                 flat = (rows - np.quantile(rows, 0.5, 0, method="lower")).ravel()
-            elif column.law.bare == scalar or isinstance(column.law.bare, Point):
+            elif column.law.traits.invariant or column.law.traits.position:
                 flat = flat - np.quantile(flat, 0.5, method="lower")
             parts.append(flat**2)
         return np.sqrt(self._means(parts))

@@ -5,9 +5,11 @@ from typing import Any, Literal, TypeAlias
 
 from equipact import render
 from equipact.datacheck.report.document import document
+from equipact.groups import Factor
 
 FORMAT_VERSION = 1
 WORST_SHOWN = 5
+ROTATION, MIRROR = str(Factor("rotation")), str(Factor("mirror"))
 
 Answer: TypeAlias = Literal["violated", "consistent", "undetermined"]
 Overlap: TypeAlias = Literal["full", "partial", "tied", "none", "unknown"]

@@ -15,11 +15,7 @@ from equipact.contracts.leaves import Laws, Leaf, Side, implied_laws
 from equipact.errors import ContractError, InputError, suggest
 from equipact.groups import Element, Group
 from equipact.groups.element import Array
-from equipact.laws import Law, Rep, fixed, ignore, scalar
-from equipact.laws.finite import Labels
-from equipact.laws.images import looks_channels_last
-from equipact.laws.structure import Batch, Custom
-from equipact.symmetrize.motions import with_sample_axis
+from equipact.laws import Law, Rep, fixed, ignore
 
 _MISSPELT = 0.8  # A key this similar to a missing input's name is taken for a typing error.
 
@@ -59,10 +55,10 @@ class Column:
         for rows, g in zip(chunks, elements, strict=True):
             stack = self.stack(rows)
             stack = stack.astype(np.float64) if self.is_float else stack
-            if isinstance(self.law.bare, Custom):
+            if not is_known(self.law):
                 stack = np.array([self.law.act(g, self.as_given(value)) for value in stack])
             elif self.law != fixed:
-                stack = with_sample_axis(self.law).act(g, stack)
+                stack = self.law.with_sample_axis().act(g, stack)
             for row, value in zip(rows, stack, strict=True):
                 moved[row] = value
         return replace(self, values=moved if isinstance(self.values, list) else np.array(moved))
@@ -89,7 +85,7 @@ def read_columns(laws: Laws, value: Any, side: Side, path: Path = ()) -> Iterato
             laws = {**implied_laws(value[0], laws), **laws}
         value = _transposed(value, place)
     if isinstance(laws, Law) and not isinstance(value, Mapping | tuple):
-        if not isinstance(laws.bare, Batch) and (laws != fixed or _has_length(value)):
+        if not laws.traits.graphs_along and (laws != fixed or _has_length(value)):
             yield _column(side, path, laws, value, place)
         return
     if isinstance(laws, Law):
@@ -131,6 +127,20 @@ def checked(column: Column, group: Group, batched: bool = False) -> Column:
     return column
 
 
+def mixes_entries(law: Law) -> bool:
+    """Whether rotations compute with the entries, so that whole numbers are no classes."""
+    return isinstance(law.bare, Rep) and not (law.traits.invariant or law.traits.classes)
+
+
+def class_count(law: Law) -> int:
+    return len(getattr(law.bare, "flip", ()))
+
+
+def is_known(law: Law) -> bool:
+    """Whether the layout of its values is known, as it is not for the user's own action."""
+    return isinstance(law.bare, Rep) or law.traits.pixels or law.traits.structural or law == fixed
+
+
 def misfit(column: Column, group: Group) -> str:
     ragged = isinstance(column.values, list)
     for value in {v.shape: v for v in column.values}.values() if ragged else column.values[:1]:
@@ -144,18 +154,18 @@ def misfit(column: Column, group: Group) -> str:
 def _misreading(column: Column, group: Group) -> str:
     """Describe data that fit the law's shape but would be misread."""
     law, first = column.law.bare, column.values[0]
-    if isinstance(law, Labels):
-        is_scores = column.is_float and first.shape[-1:] == (len(law.flip),)
+    if law.traits.classes:
+        is_scores = column.is_float and first.shape[-1:] == (class_count(law),)
         if not is_scores and first.dtype.kind not in "iub":
             return (
                 f"{column.name}: {law} swaps classes by their numbers. Give whole numbers that "
-                f"count from 0, or {len(law.flip)} scores on the last axis."
+                f"count from 0, or {class_count(law)} scores on the last axis."
             )
-    if looks_channels_last(law, group, first.shape):
-        return (
-            f"{column.name} has shape {first.shape}, which looks like (height, width, channels). "
-            "Put the channels first, as numpy.moveaxis(images, -1, 1) does."
-        )
+    try:
+        if column.side == "inputs" or law.traits.pixels:
+            law.check_input(group, first)
+    except ContractError as error:
+        return f"{column.name} {error}"
     return ""
 
 
@@ -167,8 +177,7 @@ def _has_nan(column: Column) -> bool:
 def _column(side: Side, path: Path, law: Law, value: Any, place: str) -> Column:
     if not _has_length(value):
         raise InputError(f"{place} holds no samples. Give an array with the samples on axis 0.")
-    # Whole numbers that a rotation mixes are no classes.
-    mixed = isinstance(law.bare, Rep) and law.bare != scalar and not isinstance(law.bare, Labels)
+    mixed = mixes_entries(law)
 
     def read(part: Any) -> Array:
         array = _array(part)

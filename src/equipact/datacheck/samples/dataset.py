@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,9 @@ from equipact.datacheck.samples.columns import (
     read_columns,
 )
 from equipact.errors import ContractError, InputError
-from equipact.groups import Group
+from equipact.groups import Group, HaarSampler
 from equipact.groups.element import Array
 from equipact.laws import fixed
-from equipact.laws.structure import Index
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Samples:
         if not labels:
             raise InputError("targets holds no array that the contract has a law for.")
         for column in (*found, *labels):
-            if column.side == "outputs" and isinstance(column.law.bare, Index):
+            if column.side == "outputs" and column.law.traits.index_into:
                 raise ContractError(
                     f"{column.name}: labels that are indices cannot be compared here. "
                     "Give them as flags on the nodes, or on pairs of nodes."
@@ -79,6 +79,13 @@ class Samples:
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    @cached_property
+    def sampler(self) -> HaarSampler | None:
+        """The rotations and reflections that move these samples exactly, drawn uniformly."""
+        images = [c for c in (*self.inputs, *self.targets) if c.law.traits.pixels]
+        dim = self.group.dim or 2
+        return HaarSampler.of(self.group, {v.shape[-dim:][::-1] for c in images for v in c.values})
 
     def take(self, rows: Array) -> Samples:
         inputs, targets = ([c.take(rows) for c in side] for side in (self.inputs, self.targets))

@@ -9,17 +9,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from equipact.datacheck.samples.columns import Column
+from equipact.datacheck.samples.columns import Column, class_count, mixes_entries
 from equipact.datacheck.samples.dataset import Samples
 from equipact.groups import Element, Group
 from equipact.groups.element import Array
-from equipact.laws import Image, Law, Rep, Sum, direct_sum, scalar
+from equipact.laws import Law, Rep, Sum, direct_sum, scalar
 from equipact.laws.base import COMPONENTS
-from equipact.laws.cartesian import Cell, Scalar
-from equipact.laws.finite import Labels
 from equipact.laws.rep import fields_of
-from equipact.laws.structure import Index
-from equipact.symmetrize.motions import is_moved, with_sample_axis
 
 MAX_CLASSES = 100  # A whole-number label with more distinct values is a count.
 _MAX_KINDS = 12  # Of a whole-number input, such as the element; with more it counts as a number.
@@ -32,7 +28,7 @@ _MAX_PIXELS = 256
 class Pixels(Rep):
     """A small image as one flat row, which the elements that keep the grid rearrange."""
 
-    image: Image
+    image: Law
     shape: tuple[int, ...]
 
     def size(self, group: Group) -> int:
@@ -69,15 +65,15 @@ class Field:
     @property
     def keeps_offsets(self) -> bool:
         """Whether the group only reorders components, so that a constant may be subtracted."""
-        kind = self.kind.image.channels if isinstance(self.kind, Pixels) else self.kind
-        return isinstance(kind, Labels) or kind == scalar
+        traits = _at_a_pixel(self.kind.image if isinstance(self.kind, Pixels) else self.kind).traits
+        return traits.classes or traits.invariant
 
 
 def node_axis(samples: Samples) -> tuple[str | None, Array]:
     """Return the name, if it has one, and the lengths of the axis that lists atoms or points."""
     listed = [column for column in samples.inputs if _list_axes(column)]
     named = [c for c in listed if set(_list_axes(c)) & set(samples.group.permuted_axes)]
-    moved = [c for c in named or listed if is_moved(c.law, samples.group)]
+    moved = [c for c in named or listed if c.law.is_moved(samples.group)]
     ragged = [c for c in listed if isinstance(c.values, list)]
     if not (chosen := moved or named or ragged):
         return None, np.ones(len(samples), dtype=int)
@@ -89,14 +85,11 @@ def node_axis(samples: Samples) -> tuple[str | None, Array]:
 
 def classes_of(column: Column) -> Array | None:
     """Return the distinct values of a column of words or whole numbers that stand for classes."""
-    bare = column.law.bare.channels if isinstance(column.law.bare, Image) else column.law.bare
-    if column.is_float or (
-        isinstance(bare, Rep) and bare != scalar and not isinstance(bare, Labels)
-    ):
+    if column.is_float or mixes_entries(law := _at_a_pixel(column.law)):
         return None
-    if isinstance(bare, Labels):
-        return np.arange(len(bare.flip))
-    if isinstance(column.law.bare, Image) and column.side == "inputs":
+    if law.traits.classes:
+        return np.arange(class_count(law))
+    if column.law.traits.pixels and column.side == "inputs":
         return None
     distinct = np.unique(np.concatenate([np.ravel(value) for value in column.values]))
     most = MAX_CLASSES if column.side == "outputs" else _MAX_KINDS
@@ -109,7 +102,7 @@ def fields_of_column(
     classes = classes_of(column)
     if classes is not None:
         classes = classes[:MAX_CLASSES]
-    if isinstance(column.law.bare, Image):
+    if column.law.traits.pixels:
         return [_image_field(column, column.law.bare, classes, group)]
     names = _list_axes(column)
     place = names.get(axis or "")
@@ -131,11 +124,11 @@ def fields_of_column(
     stack = _stacked(column, classes, averaged)
     law: Law = column.law if isinstance(column.law.bare, Rep) else scalar
     found = []
-    for kind, block in fields_of(with_sample_axis(law), stack, group):
+    for kind, block in fields_of(law.with_sample_axis(), stack, group):
         assert isinstance(kind, Rep)
         if per_node and place is not None:
             block = block.movedim(1 + place - law.axes[:place].count(COMPONENTS), 1)
-        size = 1 if isinstance(kind, Scalar) else block.shape[-1]
+        size = 1 if kind.traits.entrywise else block.shape[-1]
         if not isinstance(law.bare, Sum) and kind.rank > 1:
             size **= kind.rank
         values = block.reshape(len(block), block.shape[1] if per_node else 1, -1, size)
@@ -144,12 +137,16 @@ def fields_of_column(
     return found
 
 
+def _at_a_pixel(law: Law) -> Law:
+    return law.traits.channels or law
+
+
 def _leading_axes(column: Column) -> list[tuple[str, int]]:
     """The name and place of each axis that holds no components. Unnamed ones get a number."""
     law, ndim = column.law, column.values[0].ndim
-    if isinstance(law.bare, Image | Cell | Index):
+    if law.traits.pixels or law.traits.lattice or law.traits.index_into:
         return []
-    scores = isinstance(law.bare, Labels) and column.is_float
+    scores = law.traits.classes and column.is_float
     trailing = 0 if COMPONENTS in law.axes else law.bare.rank + scores
     names = [*law.axes, *map(str, range(len(law.axes), ndim - trailing))]
     return [(name, at) for at, name in enumerate(names) if name != COMPONENTS]
@@ -192,7 +189,7 @@ def _narrowed(field: Field, rng: np.random.Generator) -> Field:
     return replace(field, values=torch.from_numpy(mix) @ field.values)
 
 
-def _image_field(column: Column, law: Image, classes: Array | None, group: Group) -> Field:
+def _image_field(column: Column, law: Law, classes: Array | None, group: Group) -> Field:
     dim = group.dim or 2
     pool = functional.adaptive_avg_pool3d if dim == 3 else functional.adaptive_avg_pool2d
     first = column.values[0]
@@ -210,7 +207,8 @@ def _image_field(column: Column, law: Image, classes: Array | None, group: Group
         return pool(pixels.reshape(-1, *value.shape[-dim:]), side)
 
     # Leading axes before the channels, such as the frames of a video, become copies of the field.
-    own = 1 if isinstance(law.channels, Scalar) else law.channels.size(group)
+    pixel = _at_a_pixel(law)
+    own = pixel.size(group) if isinstance(pixel, Rep) and not pixel.traits.entrywise else 1
     values = torch.stack([shrunk(value) for value in column.values])
     kind = Pixels(law, (own, *[side] * dim))
     return Field(

@@ -25,8 +25,6 @@ from equipact.data.keys import (
 )
 from equipact.datacheck.report.results import DataReport
 from equipact.errors import InputError
-from equipact.laws import Image, scalar
-from equipact.laws.finite import Labels
 
 
 @dataclass(frozen=True)
@@ -84,14 +82,14 @@ def read_data(
         raise InputError(f"{path} does not exist.")
     arrays = read_arrays(path) if path.suffix.lower() in ARRAY_SUFFIXES else {}
     laws = list(flatten(contract.inputs).values())
-    if len(laws) == 1 and isinstance(laws[0].bare, Image):
+    if len(laws) == 1 and laws[0].traits.pixels:
         outputs = [law.bare for law in flatten(contract.outputs).values()]
         is_classified = len(outputs) == 1 and (
-            outputs[0] == scalar or isinstance(outputs[0], Labels)
+            outputs[0].traits.invariant or outputs[0].traits.classes
         )
         has_numbers = any(arrays[k].dtype.kind == "f" for k in USUAL_TARGETS if k in arrays)
         if is_classified and not has_numbers and names == Names():
-            return _images(path, most_images, seed, swaps=outputs[0] != scalar)
+            return _images(path, most_images, seed, swaps=outputs[0].traits.classes)
     wants_atoms = isinstance(contract.inputs, dict) and "positions" in contract.inputs
     if not arrays or _holds_structures(arrays) or (wants_atoms and {"z", "pos"} <= arrays.keys()):
         return _structures(path, contract, names, as_atoms and wants_atoms)

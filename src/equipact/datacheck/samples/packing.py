@@ -17,9 +17,8 @@ from equipact.datacheck.samples.dataset import Samples
 from equipact.datacheck.samples.fields import Field, fields_of_column, node_axis
 from equipact.datacheck.stats.robust import outlier_limit
 from equipact.groups import Group
-from equipact.laws.cartesian import Cell, Graded, Point, Vector, Voigt
-from equipact.laws.structure import Index
-from equipact.symmetrize.motions import Motions, is_moved
+from equipact.laws import BatchedElements
+from equipact.laws.cartesian import Graded, Voigt
 
 _NEGLIGIBLE = 1e-6  # Beside the large labels: a zero with rounding, which is no typical deviation.
 _CONSTANT = 1e-12  # A relative spread below this is float64 rounding.
@@ -44,17 +43,17 @@ class Block:
         values = self.values if values is None else values
         if not self.fields:
             return values
-        motions = Motions.linear(group, matrices)
+        gs = BatchedElements.linear(group, matrices)
         parts = values.split([field.width for field in self.fields], 2)
         moved = zip(self.fields, parts, strict=True)
-        return torch.cat([motions.act(field.law, part) for field, part in moved], 2)
+        return torch.cat([field.law.transform_batch(gs, part) for field, part in moved], 2)
 
     def vectors(self, *, odd: bool) -> list[slice]:
         """Return the columns of each plain vector, and with `odd` of each pseudovector too."""
         found, start = [], 0
         for field in self.fields:
             kind, size = field.kind, field.values.shape[-1]
-            if isinstance(kind, Point | Cell) or (isinstance(kind, Vector) and odd >= kind.odd):
+            if kind.traits.spatial and odd >= kind.traits.odd:
                 found += [slice(at, at + size) for at in range(start, start + field.width, size)]
             start += field.width
         return found
@@ -82,7 +81,7 @@ class Packed:
             {
                 column.name: fields_of_column(column, group, axis, lengths, rng)
                 for column in columns
-                if not isinstance(column.law.bare, Index)
+                if not column.law.traits.index_into
             }
             for columns in (samples.inputs, samples.targets)
         ]
@@ -128,9 +127,9 @@ class Packed:
 
 
 def is_transformed(field: Field, group: Group) -> bool:
-    if isinstance(field.kind, Point | Vector | Cell):
+    if field.kind.traits.spatial:
         return True
-    return group.linear is not None and is_moved(field.kind, group.linear)
+    return group.linear is not None and field.kind.is_moved(group.linear)
 
 
 def _mean(values: Tensor, mask: Tensor) -> Tensor:
@@ -140,13 +139,13 @@ def _mean(values: Tensor, mask: Tensor) -> Tensor:
 
 
 def _centre(fields: Sequence[Field], mask: Tensor) -> Tensor | None:
-    points = [field for field in fields if isinstance(field.kind, Point)]
+    points = [field for field in fields if field.kind.traits.position]
     return _mean(max(points, key=lambda field: field.per_node).values, mask) if points else None
 
 
 def _relative(centre: Tensor, fields: Sequence[Field], mask: Tensor) -> Tensor:
     """Return each centre's offset from their mean, in units of the typical cloud."""
-    size = _size([field for field in fields if isinstance(field.kind, Point)], mask, centre)
+    size = _size([field for field in fields if field.kind.traits.position], mask, centre)
     assert size is not None
     return ((centre - centre.mean(0)) / size.mean()).float()
 
@@ -160,12 +159,12 @@ def _size(fields: Sequence[Field], mask: Tensor, centre: Tensor | None) -> Tenso
 
 
 def _degree(field: Field) -> float:
-    return field.kind.degree if isinstance(field.kind, Graded) else isinstance(field.kind, Point)
+    return field.kind.degree if isinstance(field.kind, Graded) else field.kind.traits.position
 
 
 def _placed(field: Field, centre: Tensor | None, size: Tensor | None) -> Field:
     values = field.values
-    if centre is not None and isinstance(field.kind, Point):
+    if centre is not None and field.kind.traits.position:
         values = values - centre[:, None, None]
     if size is not None:
         values = values / size[:, None, None, None] ** _degree(field)

@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from equipact.datacheck.report.results import MIRROR
 from equipact.datacheck.samples.packing import Block, Packed
-from equipact.datacheck.samples.uniform import HaarSampler
 from equipact.datacheck.stats.features import Reduction, normal, outer, squares, standardised
 from equipact.datacheck.stored.shapes import Shapes
+from equipact.groups import Factor, HaarSampler
 
 _MAX_SLOTS = 8
 
@@ -74,7 +75,7 @@ class Orientation(PoseFactor):
             if sampler.mirror is None
             else torch.from_numpy(sampler.mirrors(flipped.numpy()))
         )
-        if name == "mirror":
+        if name == MIRROR:
             self.poses, self.context = flips, shapes.summary[:, :0]
         else:
             self.poses, self.context = frames @ flips.inverse(), flipped.float()[:, None]
@@ -93,7 +94,7 @@ class Orientation(PoseFactor):
 
     def draw(self, rng: np.random.Generator) -> Tensor:
         count = len(self.packed)
-        if self.name == "mirror":
+        if self.name == MIRROR:
             return torch.from_numpy(self.sampler.mirrors(rng.random(count) < 0.5))
         return torch.from_numpy(self.sampler.rotations(count, rng))
 
@@ -112,7 +113,7 @@ class Orientation(PoseFactor):
         nodes = torch.cat([nodes, squares(few)], 2)
         whole = [pooled(nodes)]
         flat = self.flat(self._ordered(rows))
-        if self.name == "mirror":
+        if self.name == MIRROR:
             hand = torch.linalg.det(poses).float()[:, None]
             return View([hand], [whole[0], flat, *self._volumes(rows)], nodes)
         along = few @ self.directions
@@ -179,7 +180,7 @@ class Order(PoseFactor):
     """The order of the nodes. A pose lists the node in each place, and labels are not rotated."""
 
     def __init__(self, packed: Packed) -> None:
-        self.name, self.packed = f"permutation of {packed.axis}", packed
+        self.name, self.packed = str(Factor("permutation", packed.axis)), packed
         self.poses = torch.arange(packed.mask.shape[1]).expand(len(packed), -1)
         self.context = packed.mask[:, :0]
         rows = packed.moving.values

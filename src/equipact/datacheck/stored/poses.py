@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from equipact.datacheck.samples.packing import Packed
-from equipact.datacheck.samples.uniform import HaarSampler
 from equipact.datacheck.stats.features import Reduction, normal
+from equipact.groups import HaarSampler
 
 _ROUNDS = 6
 _MAX_CANDIDATES = 64

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from equipact.datacheck.report.results import (
+    MIRROR,
+    ROTATION,
     WORST_SHOWN,
     FactorVerdict,
     LawResults,
@@ -18,7 +20,6 @@ from equipact.datacheck.samples.columns import Column
 from equipact.datacheck.samples.dataset import Samples
 from equipact.datacheck.samples.fields import Pixels
 from equipact.datacheck.samples.packing import Packed
-from equipact.datacheck.samples.uniform import HaarSampler
 from equipact.datacheck.stats.permutation_test import holm
 from equipact.datacheck.stored.factor_tests import Copies, FactorTests
 from equipact.datacheck.stored.factors import Offset, Order, Orientation, PoseFactor
@@ -26,7 +27,6 @@ from equipact.datacheck.stored.pose_term import PoseTerm
 from equipact.datacheck.stored.poses import find_poses
 from equipact.datacheck.stored.shapes import Shapes
 from equipact.groups import Group, Orthogonal
-from equipact.laws.structure import Index
 
 _NO_VARIATION = 0.01  # Of the variance under uniform poses: angles within a few degrees.
 _TOO_COARSE = 1.0  # A test that would miss an effect as large as the labels' spread shows nothing.
@@ -51,7 +51,7 @@ class StoredLabelTest:
 
     def __init__(self, samples: Samples, level: float, rng: np.random.Generator) -> None:
         self.samples, self.level = samples, level
-        self.sampler = HaarSampler.of(samples)
+        self.sampler = samples.sampler
         self.packed = packed = Packed.of(samples, rng)
         self.frames = None
         if self.sampler is not None and packed.moving.fields:
@@ -86,7 +86,7 @@ class StoredLabelTest:
                 finding = replace(finding, effect=effect)
                 worst += self._witnesses(sizes, name)
                 linear = self.samples.group.linear
-                if name == "rotation" and isinstance(linear, Orthogonal) and linear.n == 3:
+                if name == ROTATION and isinstance(linear, Orthogonal) and linear.n == 3:
                     axis = term.axis()
             findings.append(finding)
         return LawResults(
@@ -134,8 +134,8 @@ class StoredLabelTest:
         if self.sampler is None or self.frames is None:
             return []
         present = {
-            "rotation": self.sampler.has_rotations,
-            "mirror": self.sampler.mirror is not None,
+            ROTATION: self.sampler.has_rotations,
+            MIRROR: self.sampler.mirror is not None,
         }
         return [
             Orientation(name, self.packed, self.shapes, self.sampler, self.frames, self.rng)
@@ -185,4 +185,4 @@ class StoredLabelTest:
 
 def _links_nodes(column: Column, group: Group) -> bool:
     permuted = [name for name in column.law.axes if name in group.permuted_axes]
-    return isinstance(column.law.bare, Index) or len(permuted) > 1
+    return bool(column.law.traits.index_into) or len(permuted) > 1
