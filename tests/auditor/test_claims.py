@@ -7,7 +7,8 @@ from ase.build import bulk, molecule
 from ase.calculators.lj import LennardJones
 
 import equipact as eq
-from equipact.auditor.physics import DOUBLING, GRADIENT, WRAPPING
+from equipact.auditor.claims.conservative import GRADIENT
+from equipact.auditor.claims.periodic import DOUBLING, WRAPPING
 from tests.auditor.parts import quick
 
 AXES = torch.cat([torch.zeros(1, 3), torch.diag(torch.tensor([1.0, 2, 3]))])
@@ -149,3 +150,41 @@ def test_a_claim_that_does_not_apply_is_named_in_the_summary():
     report = quick(LennardJones(), "potential", molecule("NH3"), trials=1)
     assert report.verdict == "holds"
     assert "no periodic cell" in str(report)
+
+
+def springs_beside(names):
+    def model(pos):
+        offsets = pos - pos.mean(0)
+        energy = offsets.square().sum()
+        return dict(zip(names, (energy.sqrt(), energy, -2 * offsets), strict=True))
+
+    return model, dict(zip(names, ("scalar", "scalar", "vector[n]"), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("names", "named", "verdict"),
+    [
+        (("gap", "E", "f"), None, "inconclusive"),
+        (("gap", "E", "f"), {"energy": "E"}, "holds"),
+        (("gap", "E", "f"), {"energy": "gap"}, "broken"),
+        (("energy_variance", "energy", "f"), None, "holds"),
+        (("energy", "E", "f"), {"energy": "E"}, "holds"),
+    ],
+)
+def test_a_claim_never_guesses_its_outputs(names, named, verdict, tmp_path):
+    model, outputs = springs_beside(names)
+    contract = eq.Contract("E(3)", "point[n]", outputs, claims="conservative", claim_outputs=named)
+    contract.save(tmp_path / "contract.toml")
+    assert eq.Contract.load(tmp_path / "contract.toml") == contract
+    report = quick(model, contract, torch.randn(4, 3))
+    assert report.verdict == verdict
+    assert ("claim_outputs={'energy'" in report.remedy) == (verdict == "inconclusive")
+
+
+@pytest.mark.parametrize(
+    ("named", "message"),
+    [({"energy": "e"}, "no output 'e'"), ({"enrgy": "E"}, "'energy'"), ("E", "a dict")],
+)
+def test_claim_outputs_are_checked(named, message):
+    with pytest.raises(eq.ContractError, match=message):
+        eq.Contract("E(3)", "point[n]", {"E": "scalar"}, claim_outputs=named)

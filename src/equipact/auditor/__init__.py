@@ -1,8 +1,12 @@
-"""Testing a model against a contract, and finding where and why it fails."""
+"""Testing a model against a contract, and finding where and why it fails.
+
+Start at `pipeline.audit`. Its stages are the folders runner, verdicts, claims and diagnosis,
+and then `assemble`.
+"""
 
 from equipact.auditor.discovery import Discovery, discover
-from equipact.auditor.report import Report
-from equipact.auditor.run import audit, replay
-from equipact.auditor.tolerance import Tolerance
+from equipact.auditor.pipeline import audit, replay
+from equipact.auditor.report.report import Report
+from equipact.auditor.verdicts.tolerance import Tolerance
 
 __all__ = ["Discovery", "Report", "Tolerance", "audit", "discover", "replay"]

@@ -73,7 +73,7 @@ def audit(
     """
     check_saves(save)
     from equipact import auditor
-    from equipact.cli.examples import arrange, read_files
+    from equipact.data.examples import arrange, read_files
 
     tolerances = _read_tolerances(tolerance, absolute_tolerance)
     contents = list(read_files(input, _positive(frames, "--frames"), _positive(size, "--size")))
@@ -142,8 +142,8 @@ def discover(
     """
     check_saves(save, ".toml")
     from equipact import auditor
-    from equipact.cli.examples import arrange, read_files
     from equipact.contracts.leaves import read_laws
+    from equipact.data.examples import arrange, read_files
 
     contents = list(read_files(input, 1, _positive(size, "--size")))
     laws = read_laws(_input_laws(law, contract, contents[0]), "inputs")

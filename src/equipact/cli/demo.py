@@ -12,15 +12,13 @@ def demo(*, save: Files = ()) -> None:
         Also write the first report: .html, .json, .md or .txt. Repeatable.
     """
     check_saves(save)
-    import torch
-
     from equipact.auditor import audit
     from equipact.cli.demo_model import CONTRACT, ETHANOL, ForceField
+    from equipact.utils.seeding import seeded
 
     print(f"A small force field on ethanol. Its contract:\n\n  {CONTRACT!r}\n")
     for mended in (False, True):
-        with torch.random.fork_rng([]):
-            torch.manual_seed(0)
+        with seeded(0):
             model = ForceField(mended)
         report = audit(model, CONTRACT, ETHANOL)
         if mended:

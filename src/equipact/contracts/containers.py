@@ -5,7 +5,7 @@ Foreign types are recognised by name, so their libraries are never imported here
 
 import copy
 import dataclasses
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, TypeAlias
@@ -121,6 +121,13 @@ def replace_leaves(value: Any, leaves: Mapping[Path, Any], path: Path = ()) -> A
     if (parts := children(value)) is None:
         return value
     return rebuild(value, {k: replace_leaves(v, leaves, (*path, k)) for k, v in parts.items()})
+
+
+def call_with(function: Callable[..., Any], arguments: Any) -> Any:
+    """A dict is passed as keyword arguments, a tuple as positional ones, and all else as one."""
+    if isinstance(arguments, dict):
+        return function(**arguments)
+    return function(*arguments) if isinstance(arguments, tuple) else function(arguments)
 
 
 def path_text(root: str, path: Path) -> str:

@@ -12,20 +12,20 @@ from typing import Any, TypeAlias
 
 import tomli_w
 
+from equipact.contracts.claims import read_claim_outputs, read_claims
 from equipact.contracts.containers import path_text, replace_leaves
 from equipact.contracts.leaves import Laws, Leaf, Side, as_text, flatten, pair, read_laws
 from equipact.errors import ContractError, suggest
 from equipact.groups import Element, Group, parse_group
-from equipact.laws import Law
-from equipact.laws.structure import Custom
+from equipact.laws import Law, is_storable
 
 FORMAT = 1
 MAX_FILE_BYTES = 1_000_000
 MIRROR = "mirror"
 
 Distinction: TypeAlias = "str | Element | tuple[Any, Any]"
-CLAIMS = ("conservative", "periodic")
-_KEYS = ("format", "group", "inputs", "outputs", "distinguishes", "preprocessing", "claims")
+_KEYS: tuple[str, ...] = ("format", "group", "inputs", "outputs", "distinguishes", "preprocessing")
+_KEYS += ("claims", "claim_outputs")
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -37,7 +37,8 @@ class Contract:
     outputs: "mirror", elements, or pairs of examples. `preprocessing` states units and other
     conventions in words, for the contract card. `claims` adds a potential's physics:
     "conservative" (forces are minus the energy's gradient) and "periodic" (wrapping atoms or
-    doubling the cell changes nothing).
+    doubling the cell changes nothing). `claim_outputs` says which outputs they are about, as in
+    `{"energy": "E"}`, where several have a fitting law and none has that name.
 
     >>> Contract("E(3) * S(atom)", {"pos": "point[atom]"}, ("scalar", "vector[atom]"))
     Contract('E(3) * S(atom)', inputs={'pos': 'point[atom]'}, outputs=('scalar', 'vector[atom]'))
@@ -49,6 +50,7 @@ class Contract:
     distinguishes: tuple[Distinction, ...]
     preprocessing: str
     claims: tuple[str, ...]
+    claim_outputs: dict[str, str | int]
 
     def __init__(
         self,
@@ -59,13 +61,16 @@ class Contract:
         distinguishes: Distinction | Sequence[Distinction] = (),
         preprocessing: str = "",
         claims: str | Sequence[str] = (),
+        claim_outputs: Mapping[str, str | int] | None = None,
     ) -> None:
         object.__setattr__(self, "group", parse_group(group))
         object.__setattr__(self, "inputs", read_laws(inputs, "inputs"))
         object.__setattr__(self, "outputs", read_laws(outputs, "outputs"))
         object.__setattr__(self, "distinguishes", _read_distinctions(distinguishes, self.group))
         object.__setattr__(self, "preprocessing", str(preprocessing))
-        object.__setattr__(self, "claims", _read_claims(claims))
+        object.__setattr__(self, "claims", read_claims(claims))
+        named = read_claim_outputs(claim_outputs or {}, self.outputs)
+        object.__setattr__(self, "claim_outputs", named)
         for place, law in self.laws().items():
             try:
                 law.check_group(self.group)
@@ -116,7 +121,7 @@ class Contract:
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON or TOML."""
         for place, law in self.laws().items():
-            if isinstance(law.bare, Custom):
+            if not is_storable(law):
                 raise ContractError(f"{place}: a custom law is code, and cannot be stored.")
         if any(isinstance(item, tuple) for item in self.distinguishes):
             raise ContractError("distinguishes: pairs of examples are data, and cannot be stored.")
@@ -126,6 +131,7 @@ class Contract:
             ],
             "preprocessing": self.preprocessing,
             "claims": list(self.claims),
+            "claim_outputs": dict(self.claim_outputs),
         }
         return {
             "format": FORMAT,
@@ -169,6 +175,7 @@ class Contract:
         laws = f"inputs={as_text(self.inputs)!r}, outputs={as_text(self.outputs)!r}"
         more = f", distinguishes={list(self.distinguishes)!r}" if self.distinguishes else ""
         more += f", claims={self.claims!r}" if self.claims else ""
+        more += f", claim_outputs={self.claim_outputs!r}" if self.claim_outputs else ""
         return f"Contract({str(self.group)!r}, {laws}{more})"
 
     def _act(self, g: Element, side: Side, values: Any) -> Any:
@@ -208,12 +215,3 @@ def _read_distinctions(items: Any, group: Group) -> tuple[Distinction, ...]:
                 f"[(left, right)]; got {str(item)[:60]!r}."
             )
     return tuple(found)
-
-
-def _read_claims(claims: Any) -> tuple[str, ...]:
-    names = [
-        str(name).casefold() for name in (claims if isinstance(claims, list | tuple) else [claims])
-    ]
-    for name in set(names) - set(CLAIMS):
-        raise ContractError(f"claims: unknown claim {name!r}. {suggest(name, CLAIMS)}")
-    return tuple(name for name in CLAIMS if name in names)

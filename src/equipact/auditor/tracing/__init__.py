@@ -1,0 +1,1 @@
+"""Finding the operation at which a symmetry is lost, for the diagnosis."""
