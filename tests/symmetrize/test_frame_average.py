@@ -146,7 +146,7 @@ def test_it_copies_and_pickles():
 
 def test_inputs_without_a_frame_are_refused():
     contract = eq.Contract("O(3)", ("vector", "tensor(2)"), "vector")
-    with pytest.raises(eq.InputError, match=r"inputs\[1\] free to turn"):
+    with pytest.raises(eq.InputError, match=r"inputs\[1\] free to rotate"):
         eq.FrameAverage(lambda v, t: t @ v, contract)(torch.randn(3), torch.randn(3, 3))
     with pytest.raises(eq.InputError, match="NaN"):
         averaged(1)(torch.full((1, 3), torch.nan).double())

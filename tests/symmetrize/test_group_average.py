@@ -135,7 +135,7 @@ def test_a_fixed_output_is_averaged_and_a_lone_particle_is_scaled_by_its_velocit
 
 
 def test_translations_that_cannot_be_followed_are_refused():
-    with pytest.raises(eq.ContractError, match="cannot be factored out"):
+    with pytest.raises(eq.ContractError, match="cannot be canonicalized"):
         eq.GroupAverage(torch.sum, eq.Contract("T(2)", eq.custom(lambda g, x: x), "scalar"))
-    with pytest.raises(eq.ContractError, match="no input is one"):
+    with pytest.raises(eq.ContractError, match="no input is a point"):
         eq.GroupAverage(torch.sin, eq.Contract("T(2)", "vector", "point"))(torch.ones(2))

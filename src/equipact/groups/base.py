@@ -15,6 +15,7 @@ from equipact.errors import ContractError
 from equipact.groups.closure import close
 from equipact.groups.element import Array, Element
 from equipact.groups.factor import Factor
+from equipact.utils import arguments
 
 MAX_DIM = 64
 
@@ -65,7 +66,7 @@ class Group(ABC):
 
     @property
     def linear(self) -> Group | None:
-        """The rotations, mirrors and other matrices of this group."""
+        """The rotations, reflections and other matrices of this group."""
         parts = [factor for factor in self.factors if factor.kind == "linear"]
         return product(parts) if parts else None
 
@@ -96,7 +97,7 @@ class Group(ABC):
         """One draw from the uniform (Haar) distribution."""
         if not self.is_finite:
             raise ContractError(
-                f"{self} has no uniform distribution. Sample its rotations and mirrors, `.linear`."
+                f"{self} has no uniform distribution. Sample its linear part, `.linear`."
             )
         elements = self.elements()
         return elements[rng.integers(len(elements))]
@@ -147,7 +148,7 @@ class Product(Group):
     def probes(self, rng: np.random.Generator, domain: Domain, trials: int) -> list[Probe]:
         by_part = [part.probes(rng, domain, trials) for part in self.parts]
         probes = [probe for found in by_part for probe in found]
-        # A shift has no meaning on the canvas of an image that was turned off the grid.
+        # A shift has no meaning on the canvas of an image that was rotated off the grid.
         usable = [
             [probe.element for probe in found if probe.element.on_grid or not self.has("shift")]
             for found in by_part
@@ -184,6 +185,4 @@ def product(groups: Iterable[Group]) -> Group:
 
 def whole_number(value: object, what: str, low: int, high: int) -> int:
     """Return the value if it is a whole number within the limits."""
-    if isinstance(value, int | np.integer) and not isinstance(value, bool) and low <= value <= high:
-        return int(value)
-    raise ContractError(f"{what} must be a whole number from {low} to {high:,}, got {value!r}.")
+    return arguments.whole_number(what, value, low, high, ContractError)

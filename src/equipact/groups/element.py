@@ -56,7 +56,7 @@ class Element:
 
     @property
     def det(self) -> int:
-        """+1, or -1 for an element that reverses handedness."""
+        """+1, or -1 for a reflection."""
         return -1 if self.matrix is not None and np.linalg.det(self.matrix) < 0 else 1
 
     @property
@@ -77,19 +77,19 @@ class Element:
         if first.matrix is not None:
             matrix = first.matrix if matrix is None else matrix @ first.matrix
         if first.translation is not None:
-            carried = self.scale * self._turn(first.translation)
+            carried = self.scale * self._map(first.translation)
             translation = carried if translation is None else carried + translation
         orders = dict(first.permutations)
         for axis, order in self.permutations.items():
             orders[axis] = orders[axis][order] if axis in orders else order
-        right, down = self._turn_pixels(first.shift)
+        right, down = self._map_pixels(first.shift)
         return Element(
             matrix,
             translation,
             self.scale * first.scale,
             orders,
             (self.shift[0] + right, self.shift[1] + down),
-            self.canvas or self._turn_canvas(first.canvas),
+            self.canvas or self._map_canvas(first.canvas),
             self.group or first.group,
         )
 
@@ -97,11 +97,11 @@ class Element:
         back = Element(None if self.matrix is None else np.linalg.inv(self.matrix))
         return Element(
             back.matrix,
-            None if self.translation is None else -back._turn(self.translation) / self.scale,
+            None if self.translation is None else -back._map(self.translation) / self.scale,
             1 / self.scale,
             {axis: np.argsort(order) for axis, order in self.permutations.items()},
-            back._turn_pixels((-self.shift[0], -self.shift[1])),
-            back._turn_canvas(self.canvas),
+            back._map_pixels((-self.shift[0], -self.shift[1])),
+            back._map_canvas(self.canvas),
             self.group,
         )
 
@@ -144,19 +144,19 @@ class Element:
     def __repr__(self) -> str:
         return f"<Element: {self.describe()}>"
 
-    def _turn(self, vector: Array) -> Array:
+    def _map(self, vector: Array) -> Array:
         return vector if self.matrix is None else self.matrix @ vector
 
-    def _turn_pixels(self, pixels: tuple[int, int]) -> tuple[int, int]:
+    def _map_pixels(self, pixels: tuple[int, int]) -> tuple[int, int]:
         if not any(pixels):
             return pixels
-        right, down = np.round(self._turn(np.array(pixels)))
+        right, down = np.round(self._map(np.array(pixels)))
         return int(right), int(down)
 
-    def _turn_canvas(self, canvas: tuple[int, int] | None) -> tuple[int, int] | None:
+    def _map_canvas(self, canvas: tuple[int, int] | None) -> tuple[int, int] | None:
         if canvas is None or not self.on_grid:
             return canvas
-        width, height = self._turn_pixels(canvas)
+        width, height = self._map_pixels(canvas)
         return abs(width), abs(height)
 
 

@@ -39,4 +39,4 @@ class Factor(str):  # A str only until the auditor and the data check stop treat
     def parse(cls, label: str) -> "Factor":
         """Read the label in a stored report."""
         kind, _, axis = label.removeprefix("off-grid ").partition(" of ")
-        return cls(kind, axis or None, label.startswith("off-grid "))  # type: ignore[arg-type]
+        return cls(kind, axis or None, label.startswith("off-grid "))

@@ -5,9 +5,11 @@ from typing import final
 
 import numpy as np
 
-from equipact.groups.base import MAX_DIM, Domain, Group, Probe, whole_number
+from equipact.errors import ContractError
+from equipact.groups.base import MAX_DIM, Domain, Group, Probe
 from equipact.groups.element import Element
 from equipact.groups.rotations import SO, O
+from equipact.utils.arguments import whole_number
 
 _FAR = 100  # in units of the cloud's own size
 
@@ -21,7 +23,7 @@ class T(Group):
     kind = "translation"
 
     def __post_init__(self) -> None:
-        whole_number(self.n, "The dimension", 1, MAX_DIM)
+        whole_number("The dimension", self.n, 1, MAX_DIM, ContractError)
 
     @property
     def dim(self) -> int:
@@ -32,7 +34,7 @@ class T(Group):
         steps = [float(f"{length:.0e}") * np.eye(self.n)[0]]
         steps += [size * length * rng.normal(size=self.n) for size in (0.01, _FAR)]
         if domain.centre is not None and np.linalg.norm(domain.centre) > 3 * length:
-            # Far from the origin a saturating fault looks constant, so bring the cloud home.
+            # Far from the origin a saturating fault looks constant, so move the cloud back to it.
             steps.append(length * rng.normal(size=self.n) - domain.centre)
         steps += [length * rng.normal(size=self.n) for _ in range(max(1, trials // 4))]
         return [Probe(self.label, Element(translation=step, group=self)) for step in steps]
@@ -65,7 +67,7 @@ class Shift(Group):
     kind = "shift"
 
     def __post_init__(self) -> None:
-        whole_number(self.step, "The step of a shift", 1, 65_536)
+        whole_number("The step of a shift", self.step, 1, 65_536, ContractError)
 
     def probes(self, rng: np.random.Generator, domain: Domain, trials: int) -> list[Probe]:
         counts = [max(2, size // self.step) for size in domain.canvas or (16 * self.step,) * 2]
@@ -95,5 +97,5 @@ def SE(n: int) -> Group:
 
 
 def E(n: int) -> Group:
-    """Rotations, mirrors and translations of n dimensions."""
+    """Rotations, reflections and translations of n dimensions."""
     return O(n) * T(n)

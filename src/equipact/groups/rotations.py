@@ -1,4 +1,4 @@
-"""Rotations and mirrors: SO(n), O(n), C(n) and D(n)."""
+"""Rotations and reflections: SO(n), O(n), C(n) and D(n)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,9 +9,10 @@ import numpy as np
 from scipy.linalg import expm
 
 from equipact.errors import ContractError
-from equipact.groups.base import MAX_DIM, Domain, Group, Probe, whole_number
+from equipact.groups.base import MAX_DIM, Domain, Group, Probe
 from equipact.groups.element import Array, Element
 from equipact.groups.factor import Factor
+from equipact.utils.arguments import whole_number
 
 MAX_ORDER = 360
 PLANAR_MIRROR = np.diag([-1.0, 1.0])
@@ -21,7 +22,7 @@ _NAMED_AXES: dict[str, Axis] = {"x": (1.0, 0.0, 0.0), "y": (0.0, 1.0, 0.0), "z":
 
 
 def planar_rotation(angle: float) -> Array:
-    """Turns x towards y. Quarter turns are exact."""
+    """Rotates x towards y. Quarter turns are exact."""
     cos, sin = np.cos(angle), np.sin(angle)
     matrix = np.array([[cos, -sin], [sin, cos]])
     return matrix.round() + 0.0 if min(abs(cos), abs(sin)) < 1e-13 else matrix
@@ -81,7 +82,7 @@ class Orthogonal(Group):
     kind = "linear"
 
     def __post_init__(self) -> None:
-        whole_number(self.n, "The dimension", 1, MAX_DIM)
+        whole_number("The dimension", self.n, 1, MAX_DIM, ContractError)
         if self.axis is not None and self.n != 2:
             raise ContractError("Only a planar group has an axis. Write SO(2, axis=z).")
 
@@ -146,7 +147,7 @@ class Polygon(Group):
     kind = "linear"
 
     def __post_init__(self) -> None:
-        whole_number(self.order, "The number of rotations", 1, MAX_ORDER)
+        whole_number("The number of rotations", self.order, 1, MAX_ORDER, ContractError)
 
     @property
     def dim(self) -> int:
@@ -190,12 +191,12 @@ def finite_probes(
 
 
 def SO(n: int, axis: str | Sequence[float] | None = None) -> Orthogonal:
-    """Rotations of n dimensions; `SO(2, axis="z")` turns 3-D space about one axis."""
+    """Rotations of n dimensions; `SO(2, axis="z")` rotates 3-D space about one axis."""
     return Orthogonal(n, False, _read_axis(axis))
 
 
 def O(n: int, axis: str | Sequence[float] | None = None) -> Orthogonal:  # noqa: E743
-    """Rotations and mirrors of n dimensions. With an axis, the mirrors keep that axis."""
+    """Rotations and reflections of n dimensions. With an axis, the reflections keep that axis."""
     return Orthogonal(n, True, _read_axis(axis))
 
 
@@ -205,5 +206,5 @@ def C(n: int, axis: str | Sequence[float] | None = None) -> Polygon:
 
 
 def D(n: int, axis: str | Sequence[float] | None = None) -> Polygon:
-    """n planar rotations and n mirrors. `D(1)` is the left-right flip."""
+    """n planar rotations and n reflections. `D(1)` is the left-right flip."""
     return Polygon(n, True, _read_axis(axis))

@@ -12,12 +12,13 @@ from equipact.laws.cartesian import (
     vector,
     voigt,
 )
-from equipact.laws.finite import irrep, labels, quotient, regular, restricted
+from equipact.laws.finite import irrep, labels, quotient, regular
 from equipact.laws.images import Image, image
 from equipact.laws.rep import Rep, Sum, direct_sum
+from equipact.laws.rep_text import parse_rep, restricted
 from equipact.laws.spherical import Wigner, irreps
 from equipact.laws.structure import batch, custom, fixed, ignore, index
-from equipact.laws.text import is_storable, parse_law, parse_rep
+from equipact.laws.text import is_storable, parse_law
 
 __all__ = [
     "Axes",

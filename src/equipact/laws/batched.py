@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -43,7 +44,7 @@ class BatchedElements:
         which = keys.unique(dim=0, return_inverse=True)[1]
         order, moved = which.argsort(), []
         for rows in order.split(which.bincount().tolist()):
-            own = {name: part[rows[0]].tolist() for name, part in parts.items()}
+            own: dict[str, Any] = {name: part[rows[0]].tolist() for name, part in parts.items()}
             moved.append(transform(Element(**own, group=self.group), value[rows]))
         return torch.cat(moved)[order.argsort()]
 

@@ -11,13 +11,15 @@ from torch import Tensor
 
 from equipact.errors import ContractError
 from equipact.groups import Element, Group
-from equipact.groups.base import whole_number
 from equipact.groups.element import Array
 from equipact.laws import constraints
 from equipact.laws.arrays import centred, is_real, norm
 from equipact.laws.base import Names, Shape, Traits
 from equipact.laws.batched import BatchedElements, multiply_each, per_sample
 from equipact.laws.rep import Rep, matrix_of, multiply
+from equipact.utils.arguments import whole_number
+
+__all__ = ["cell", "point", "pseudoscalar", "pseudovector", "scalar", "tensor", "vector", "voigt"]
 
 MAX_RANK = 8
 MAX_DEGREE = 32
@@ -250,7 +252,7 @@ class CartesianTensor(Graded):
         return self.order
 
     def formula(self, a: Any, det: Any) -> Any:
-        return reduce(np.kron, [a] * self.order, np.ones((1, 1)))
+        return reduce(np.kron, [a] * self.order) if self.order else np.ones((1, 1))
 
     def rotate_batch(self, a: Tensor, det: Tensor, value: Tensor) -> Tensor:
         for _ in range(self.order):
@@ -309,8 +311,8 @@ def _dimension(law: Rep, group: Group) -> int:
 
 
 def tensor(k: int, degree: float | None = None) -> CartesianTensor:
-    """A tensor with k indices, each turned by A. Its degree under scaling is k unless stated."""
-    order = whole_number(k, "The rank of a tensor", 0, MAX_RANK)
+    """A tensor with k indices, each multiplied by A. Its degree under scaling defaults to k."""
+    order = whole_number("The rank of a tensor", k, 0, MAX_RANK, ContractError)
     return CartesianTensor(order, degree=order if degree is None else degree)
 
 

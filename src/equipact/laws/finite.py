@@ -1,4 +1,4 @@
-"""The feature types of group CNNs, and class labels that a mirror swaps."""
+"""The feature types of group CNNs, and class labels that a reflection swaps."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,7 +11,9 @@ from torch import Tensor
 
 from equipact.errors import ContractError
 from equipact.groups import C, Element, Group, Orthogonal, Polygon, parse_group
-from equipact.groups.base import whole_number
+from equipact.utils.arguments import whole_number
+
+__all__ = ["irrep", "labels", "quotient", "regular"]
 from equipact.groups.closure import fingerprint
 from equipact.groups.element import Array
 from equipact.groups.rotations import MAX_ORDER, PLANAR_MIRROR, planar_rotation, plane_of
@@ -76,7 +78,7 @@ def _cosets(
 @final
 @dataclass(frozen=True, repr=False)
 class PlanarIrrep(Rep):
-    """Turns k times as fast as the plane; a mirror reverses x and multiplies by `parity`.
+    """Rotates k times as fast as the plane; a reflection reverses x and multiplies by `parity`.
 
     It has one component where k is 0 or half the number of rotations, and otherwise two.
     """
@@ -139,7 +141,7 @@ class Restricted(Rep):
 @final
 @dataclass(frozen=True, repr=False)
 class Labels(Rep):
-    """A mirror turns class i into class `flip[i]`, in scores and in whole-number targets."""
+    """A reflection turns class i into class `flip[i]`, in scores and in whole-number targets."""
 
     flip: tuple[int, ...]
 
@@ -193,34 +195,27 @@ def quotient(subgroup: str | Group, mirror: int = 0) -> Quotient:
     With `mirror=j` the subgroup holds the group's mirror r^j·m in place of m. In D(4),
     `quotient(D(1), mirror=1)` is the quotient by a diagonal mirror.
     """
-    return Quotient(parse_group(subgroup), whole_number(mirror, "mirror", 0, MAX_ORDER))
-
-
-def restricted(law: str | Rep, parent: str | Group) -> Restricted:
-    """A law of `parent` under one of its subgroups, with the parent's channels.
-
-    >>> restricted(regular, "D(4)").size(C(4))
-    8
-    """
-    from equipact.laws.text import parse_rep
-
-    return Restricted(parse_rep(law), parse_group(parent))
+    return Quotient(
+        parse_group(subgroup), whole_number("mirror", mirror, 0, MAX_ORDER, ContractError)
+    )
 
 
 def irrep(k: int, parity: int = 1) -> PlanarIrrep:
-    """The irreducible law of frequency k of C(n), D(n), SO(2) or O(2).
+    """The irreducible representation of frequency k of C(n), D(n), SO(2) or O(2).
 
     For D(4): A1 is `irrep(0)`, A2 `irrep(0, parity=-1)`, B1 `irrep(2)`, B2 `irrep(2, parity=-1)`
     and E `irrep(1)`, which equals `vector`.
     """
     if parity not in (1, -1):
         raise ContractError(f"parity must be 1 or -1, got {parity!r}.")
-    return PlanarIrrep(whole_number(k, "The frequency", 0, MAX_ORDER), int(parity))
+    return PlanarIrrep(whole_number("The frequency", k, 0, MAX_ORDER, ContractError), int(parity))
 
 
 def labels(flip: Sequence[int]) -> Labels:
-    """Classes that swap in a mirror, such as left and right hand: `labels(flip=[1, 0])`."""
-    swaps = tuple(whole_number(i, "Each class in flip", 0, len(flip) - 1) for i in flip)
+    """Classes that a reflection swaps, such as left and right hand: `labels(flip=[1, 0])`."""
+    swaps = tuple(
+        whole_number("Each class in flip", i, 0, len(flip) - 1, ContractError) for i in flip
+    )
     if not swaps or any(swaps[target] != source for source, target in enumerate(swaps)):
         raise ContractError(f"flip must swap classes in pairs, as [1, 0, 2] does; got {flip}.")
     return Labels(swaps)

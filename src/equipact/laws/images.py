@@ -17,6 +17,9 @@ from equipact.laws.cartesian import scalar
 from equipact.laws.constraints import pixel_range
 from equipact.laws.pixels import move_pixels
 from equipact.laws.rep import Rep
+from equipact.laws.rep_text import parse_rep
+
+__all__ = ["image"]
 
 _MOST_COLOURS = 4
 
@@ -33,8 +36,6 @@ class Image(Law):
 
     def __call__(self, channels: str | Rep) -> Image:
         """An image whose channels follow a law, as in `image(8 * regular)`."""
-        from equipact.laws.text import parse_rep
-
         return Image(parse_rep(channels))
 
     def transform(self, g: Element, value: Tensor) -> Tensor:

@@ -1,10 +1,10 @@
-"""Laws that act on components by a matrix, and their sums."""
+"""Representations: laws that act on components by a matrix, and their direct sums."""
 
 from __future__ import annotations
 
 import itertools
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import final
 
@@ -15,18 +15,19 @@ from torch import Tensor
 
 from equipact.errors import ContractError
 from equipact.groups import Element, Group, O
-from equipact.groups.base import MAX_DIM, whole_number
+from equipact.groups.base import MAX_DIM
 from equipact.groups.element import Array
 from equipact.groups.element import matrix_of as matrix_of
 from equipact.laws.base import Axes, Law, Names, Shape
 from equipact.laws.batched import BatchedElements
+from equipact.utils.arguments import whole_number
 
 MAX_COPIES = 1_000_000
 MAX_FIELDS = 4_096
 
 
 class Rep(Law):
-    """The law `v -> matrix(g) @ v` on the last axis. Layers take these as their feature types.
+    """The representation `v -> matrix(g) @ v` on the last axis. Layers take these as feature types.
 
     >>> from equipact import D, regular, vector
     >>> (2 * regular + vector).size(D(4))
@@ -45,6 +46,10 @@ class Rep(Law):
     def fields(self) -> tuple[tuple[int, Rep], ...]:
         """(multiplicity, primitive) in channel order."""
         return ((1, self),)
+
+    def layout(self, group: Group) -> list[tuple[int, int]]:
+        """(multiplicity, size) of each field."""
+        return [(copies, field.size(group)) for copies, field in self.fields]
 
     @property
     def is_linear(self) -> bool:
@@ -106,7 +111,7 @@ class Rep(Law):
         return direct_sum((*self.fields, *other.fields))
 
     def __rmul__(self, copies: int) -> Sum:
-        copies = whole_number(copies, "A multiplicity", 1, MAX_COPIES)
+        copies = whole_number("A multiplicity", copies, 1, MAX_COPIES, ContractError)
         if len(self.fields) == 1:
             return direct_sum([(copies * self.fields[0][0], self.fields[0][1])])
         return direct_sum(self.fields * min(copies, MAX_FIELDS))
@@ -122,7 +127,7 @@ class Rep(Law):
 @final
 @dataclass(frozen=True, repr=False)
 class Sum(Rep):
-    """Packed columns, field by field."""
+    """A direct sum: packed columns, field by field."""
 
     parts: tuple[tuple[int, Rep], ...]
 
@@ -146,9 +151,7 @@ class Sum(Rep):
         if group is None or group.dim is None:
             group = self._space_of_width(value.shape[-1])
         self.check(group, tuple(value.shape))
-        widths = [copies * field.size(group) for copies, field in self.parts]
-        blocks = zip(self.parts, value.split(widths, dim=-1), strict=True)
-        return [(field, block.unflatten(-1, (copies, -1))) for (copies, field), block in blocks]
+        return list(zip(self.primitives, unpack(value, self.layout(group)), strict=True))
 
     def transform_columns(self, g: Element, value: Tensor) -> Tensor:
         blocks = self.split(space_of(g), value)
@@ -200,6 +203,13 @@ def direct_sum(fields: Iterable[tuple[int, Rep]]) -> Sum:
             f"A sum holds from 1 to {MAX_COPIES:,} fields, in at most {MAX_FIELDS:,} runs."
         )
     return Sum(parts)
+
+
+def unpack(x: Tensor, layout: Sequence[tuple[int, int]], axis: int = -1) -> list[Tensor]:
+    """One view for each field, with `axis` unfolded to its (multiplicity, size)."""
+    # Indexed and not iterated, so that torch.fx can trace it.
+    parts = x.split([n * size for n, size in layout], axis) if len(layout) > 1 else [x]
+    return [parts[i].unflatten(axis, shape) for i, shape in enumerate(layout)]
 
 
 def fields_of(law: Law, value: Tensor, group: Group) -> list[tuple[Law, Tensor]]:

@@ -1,4 +1,4 @@
-"""The irreducible laws of O(3)."""
+"""The irreducible representations of O(3)."""
 
 import re
 from dataclasses import dataclass
@@ -8,11 +8,13 @@ from torch import Tensor
 
 from equipact.errors import ContractError
 from equipact.groups import Element, Group
-from equipact.groups.base import whole_number
 from equipact.groups.element import Array
 from equipact.laws.batched import BatchedElements, multiply_each
 from equipact.laws.harmonics import MAX_ORDER, wigner
 from equipact.laws.rep import Rep, Sum, direct_sum, matrix_of
+from equipact.utils.arguments import whole_number
+
+__all__ = ["irreps"]
 
 _TERM = re.compile(r"(?:(\d{1,9})\s*x\s*)?(\d{1,3})([eoy])")
 
@@ -72,7 +74,7 @@ def irreps(text: object) -> Sum:
     for term in str(text).lower().split("+"):
         if not (match := _TERM.fullmatch(term.strip())):
             raise ContractError(f'Cannot read the irrep {term[:40]!r}. Write irreps("2x0e+1x1o").')
-        order = whole_number(int(match[2]), "The order l", 0, MAX_ORDER)
+        order = whole_number("The order l", int(match[2]), 0, MAX_ORDER, ContractError)
         parity = {"e": 1, "o": -1, "y": (-1) ** order}[match[3]]
         fields.append((int(match[1] or 1), Wigner(order, parity)))
     return direct_sum(fields)

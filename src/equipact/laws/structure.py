@@ -14,6 +14,8 @@ from equipact.groups.permutations import axis_name
 from equipact.laws.base import Law, Names, Shape, Traits, Unchanged, redraw_entries, reorder
 from equipact.laws.constraints import unit_vectors
 
+__all__ = ["batch", "custom", "fixed", "ignore", "index"]
+
 
 @final
 @dataclass(frozen=True, repr=False)

@@ -1,16 +1,19 @@
-"""Take out what cannot be averaged over: a cloud's place and its size."""
+"""Canonicalize translation and scale, which have no uniform distribution to average over."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from equipact.contracts.leaves import Leaf
 from equipact.errors import ContractError
-from equipact.laws.cartesian import Graded, Point
+from equipact.groups import Element
+from equipact.laws import BatchedElements
+from equipact.laws.arrays import to_tensor
+from equipact.laws.cartesian import Graded
 from equipact.symmetrize.layout import Layout
-from equipact.symmetrize.motions import Motions, primitives
 
 
 @dataclass(frozen=True)
@@ -31,30 +34,37 @@ class Placement:
         return found
 
     def remove(self, leaves: Sequence[Leaf]) -> list[Leaf]:
+        self._refuse_uncentred(leaves)
         if self.centre is not None:
-            back = Motions(self.layout.group, translation=-self.centre)
+            back = BatchedElements(self.layout.group, translation=-self.centre)
             leaves = [self.layout.move(back, leaf) for leaf in leaves]
         if self.size is not None:
-            shrink = Motions(self.layout.group, scale=1 / self.size)
+            shrink = BatchedElements(self.layout.group, scale=1 / self.size)
             leaves = [self.layout.move(shrink, leaf) for leaf in leaves]
         return list(leaves)
 
-    def restore(self, leaves: Sequence[Leaf]) -> list[Leaf]:
-        if self.centre is None and self.layout.group.translates:
-            for leaf in leaves:
-                if any(isinstance(field, Point) for field in primitives(leaf.law)):
+    def _refuse_uncentred(self, leaves: Sequence[Leaf]) -> None:
+        group = self.layout.group
+        if self.centre is None and group.translates:
+            step = Element(translation=np.ones(group.dim or 1), group=group)
+            for leaf in (leaf for leaf in leaves if leaf.law.is_moved(group)):
+                before, after = (to_tensor(v).nan_to_num() for v in (leaf.value, leaf.moved(step)))
+                if not torch.equal(before, after):
                     raise ContractError(
-                        f"{leaf.name} is a point, but no input is one, so nothing can carry it "
-                        "along with a translation. Declare the input positions `point`."
+                        f"{leaf.name} follows translations, but no input is a point, so nothing "
+                        "can carry it along with one. Declare the input positions `point`."
                     )
+
+    def restore(self, leaves: Sequence[Leaf]) -> list[Leaf]:
+        self._refuse_uncentred(leaves)
         if self.centre is None and self.size is None:
             return list(leaves)
-        forth = Motions(self.layout.group, translation=self.centre, scale=self.size)
+        forth = BatchedElements(self.layout.group, translation=self.centre, scale=self.size)
         return [self.layout.move(forth, leaf) for leaf in leaves]
 
 
 def _centre(leaves: Sequence[Leaf], layout: Layout) -> Tensor | None:
-    points = [found for field, *found in layout.vectors(leaves) if isinstance(field, Point)]
+    points = [found for field, *found in layout.vectors(leaves) if field.traits.position]
     if not points:
         return None
     rows, owner = (torch.cat(parts) for parts in zip(*points, strict=True))
@@ -66,7 +76,9 @@ def _centre(leaves: Sequence[Leaf], layout: Layout) -> Tensor | None:
 def _size(leaves: Sequence[Leaf], layout: Layout) -> Tensor:
     """Return each sample's size by the first field that has one there, points first."""
     sizes = []
-    for field, rows, owner in sorted(layout.vectors(leaves), key=lambda f: f[0] != Point()):
+    for field, rows, owner in sorted(
+        layout.vectors(leaves), key=lambda f: not f[0].traits.position
+    ):
         if degree := field.degree if isinstance(field, Graded) else 1:
             squared = layout.mean(rows.square().sum(1, keepdim=True), owner)[:, 0]
             sizes.append((squared > 0, torch.where(squared > 0, squared, 1.0) ** (0.5 / degree)))

@@ -12,25 +12,21 @@ from equipact.contracts.leaves import Leaf
 from equipact.errors import ContractError, InputError
 from equipact.groups import Orthogonal
 from equipact.groups.rotations import plane_of
-from equipact.laws import Law, Rep, Wigner
-from equipact.laws.cartesian import CartesianTensor, Cell, Point, Scalar, Vector, Voigt
-from equipact.laws.finite import Labels, PlanarIrrep
+from equipact.laws import BatchedElements, Rep
 from equipact.symmetrize.canonical import Placement
 from equipact.symmetrize.frames import Frames, frames_of
 from equipact.symmetrize.layout import Layout, is_joinable
-from equipact.symmetrize.motions import Motions, is_moved, primitives
 from equipact.symmetrize.ordering import sort, unsort
 from equipact.symmetrize.wrapper import Call, Result, Wrapper, added
 
 _MOST_JOINED = 32  # Frames for each sample, on average, that may share one call.
-_DIRECTIONS = (Point, Vector, Cell)
 
 
 class FrameAverage(Wrapper):
     """The mean of `g · model(g⁻¹ · x)` over the frames g of x: a module called like `model`.
 
     It is exact for SO(n), O(n), SE(n) and E(n), also about one axis. A generic 3-D cloud takes 8
-    calls of the model (4 without mirrors), and a symmetric one more: 24 for methane. Axes under
+    calls of the model (4 without reflections), and a symmetric one more: 24 for methane. Axes under
     `S(...)` are sorted in each frame. Gradients pass through the frames, so the gradient of an
     averaged energy is a conservative force.
 
@@ -58,15 +54,14 @@ class FrameAverage(Wrapper):
                 f"FrameAverage needs SO(n), O(n), SE(n) or E(n), got {contract.group}. "
                 "Use GroupAverage."
             )
-        moved = {p: law for p, law in contract.laws().items() if is_moved(law, contract.group)}
+        moved = {p: law for p, law in contract.laws().items() if law.is_moved(contract.group)}
         for place, law in moved.items():
             if not isinstance(law.bare, Rep):
                 raise ContractError(f"{place}: {law} has no frames. Use GroupAverage.")
         self.linear, self.batched = linear, batched
-        outputs = (law for place, law in moved.items() if place.startswith("outputs"))
-        self.degree = max(
-            (_degree(field) for law in outputs for field in primitives(law)), default=0
-        )
+        outputs = (law.bare for place, law in moved.items() if place.startswith("outputs"))
+        fields = (field for law in outputs if isinstance(law, Rep) for field in law.primitives)
+        self.degree = max((field.polynomial_degree for field in fields), default=0)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         call = Call.of(self, args, kwargs)
@@ -86,7 +81,7 @@ class FrameAverage(Wrapper):
         named = {axis for leaf in leaves for axis, _ in leaf.law.sizes(leaf.shape)}
         axes = [axis for axis in self.contract.group.permuted_axes if axis in named]
         total: list[Leaf] = []
-        for weights, inward, outward in self._motions(frames):
+        for weights, inward, outward in self._elements(frames):
             posed, orderings = sort([layout.move(inward, leaf) for leaf in leaves], layout, axes)
             result = call.with_leaves(posed)
             back = [layout.move(outward, leaf) for leaf in unsort(result.leaves, orderings)]
@@ -125,17 +120,18 @@ class FrameAverage(Wrapper):
         frames = frames_of(rows, owner, layout.count, self.linear.mirrors, self.degree)
         if not frames.spanned.all():
             for leaf in leaves:
-                if is_moved(leaf.law, layout.group) and not all(
-                    isinstance(field, (*_DIRECTIONS, Scalar, Labels))
-                    for field in primitives(leaf.law)
-                ):
+                kinds = (field.traits for field in leaf.law.primitives)
+                is_fixed = all(kind.spatial or kind.entrywise or kind.classes for kind in kinds)
+                if leaf.law.is_moved(layout.group) and not is_fixed:
                     raise InputError(
                         f"The points and vectors lie on a line, which leaves {leaf.name} free to "
-                        "turn about it: there is no frame. Use GroupAverage for this input."
+                        "rotate about it: there is no frame. Use GroupAverage for this input."
                     )
         return frames
 
-    def _motions(self, frames: Frames) -> Iterator[tuple[Tensor, Motions, Motions]]:
+    def _elements(
+        self, frames: Frames
+    ) -> Iterator[tuple[Tensor, BatchedElements, BatchedElements]]:
         """Yield each frame's weights, the maps into it, and the maps back out."""
         # Dropping the rounding along open axes makes all their completions see one input.
         axes, spanning = frames.axes, frames.axes * frames.spanned[..., None, :]
@@ -144,7 +140,7 @@ class FrameAverage(Wrapper):
             along = torch.eye(3, dtype=plane.dtype) - plane @ plane.T
             axes, spanning = (plane @ part @ plane.T + along for part in (axes, spanning))
         for frame, weights in enumerate(frames.weights.T):
-            outward = Motions.linear(self.contract.group, axes[:, frame])
+            outward = BatchedElements.linear(self.contract.group, axes[:, frame])
             yield weights, replace(outward, matrix=spanning[:, frame].mT), outward
 
 
@@ -152,7 +148,7 @@ def _directions(leaves: Sequence[Leaf], layout: Layout) -> tuple[Tensor, Tensor]
     """Return every input vector and its sample, each field scaled to unit size within a sample."""
     rows, owners = [], []
     for field, vectors, owner in layout.vectors(leaves):
-        if isinstance(field, Vector) and field.odd:
+        if field.traits.odd:
             vectors, owner = torch.cat([vectors, -vectors]), owner.repeat(2)
         squared = layout.mean(vectors.square().sum(1, keepdim=True), owner)
         rows.append(vectors * torch.where(squared > 0, squared, 1.0).rsqrt()[owner])
@@ -166,12 +162,3 @@ def _directions(leaves: Sequence[Leaf], layout: Layout) -> tuple[Tensor, Tensor]
             "padding, drop it and give a `batch` input: masks are not read."
         )
     return joined, torch.cat(owners)
-
-
-def _degree(field: Law) -> int:
-    """The degree of a field's matrix, as a polynomial in the entries of the rotation."""
-    if isinstance(field, CartesianTensor | Wigner):
-        return field.order
-    if isinstance(field, PlanarIrrep):
-        return field.frequency
-    return 2 if isinstance(field, Voigt) else 1

@@ -1,4 +1,4 @@
-"""Weighted frames: sets of rotations that turn with a cloud, whatever its symmetry.
+"""Weighted frames: sets of rotations that rotate with a cloud, whatever its symmetry.
 
 Principal axes serve where the cloud has three distinct widths. Where it has not (methane, benzene),
 the axes point at its farthest points. Where the points leave directions open (a line, one atom), a

@@ -14,13 +14,10 @@ from equipact.contracts.leaves import Leaf
 from equipact.errors import ContractError, InputError
 from equipact.groups import Element, Group, Orthogonal, Polygon, Shift
 from equipact.groups.rotations import MAX_ORDER
-from equipact.laws import Image
-from equipact.laws.base import Unchanged
-from equipact.laws.structure import Custom
 from equipact.symmetrize.canonical import Placement
 from equipact.symmetrize.layout import Layout, is_joinable
 from equipact.symmetrize.ordering import sort, unsort
-from equipact.symmetrize.wrapper import Call, Result, Wrapper, added, as_tensor
+from equipact.symmetrize.wrapper import Call, Result, Wrapper, added
 
 MOST_ELEMENTS = 10_000
 _LONGEST_AVERAGED_AXIS = 5
@@ -29,9 +26,9 @@ _LONGEST_AVERAGED_AXIS = 5
 class GroupAverage(Wrapper):
     """The mean of `g⁻¹ · model(g · x)` over the group: a module that is called like `model`.
 
-    It is `exact` for a finite group, unless images are turned off their grid. A continuous group is
-    replaced by `samples` fixed rotations, and the result is only approximate: see `FrameAverage`.
-    Translations and scaling are factored out. Permutations of up to five items are averaged, and
+    It is `exact` for a finite group, unless images are rotated off their grid. A continuous group
+    is replaced by `samples` fixed rotations, and the result is approximate: see `FrameAverage`.
+    Translations and scaling are canonicalized. Permutations of up to five items are averaged, and
     longer axes are sorted.
 
     `batched` says that axis 0 holds samples which the model does not mix. Each is then centred and
@@ -60,14 +57,14 @@ class GroupAverage(Wrapper):
         self.elements = tuple(
             replace(g, group=contract.group) for g in _linear_elements(linear, samples, seed)
         )
-        has_images = any(isinstance(law.bare, Image) for law in contract.laws().values())
+        has_images = any(law.traits.pixels for law in contract.laws().values())
         group = contract.group
         if group.translates or group.has("scale") or (group.has("shift") and not has_images):
             for place, law in contract.laws().items():
-                if isinstance(law.bare, Custom):
+                if law.traits.opaque:
                     raise ContractError(
                         f"{place}: {law} does not say where a value lies or how large it is, so "
-                        f"{group} cannot be factored out. Keep only its rotations and mirrors."
+                        f"{group} cannot be canonicalized. Keep only its rotations and reflections."
                     )
         interpolates = has_images and not all(g.on_grid for g in self.elements)
         self.exact = (linear is None or linear.is_finite) and not interpolates
@@ -96,7 +93,7 @@ class GroupAverage(Wrapper):
 
     def extra_repr(self) -> str:
         quality = "exact" if self.exact else "approximate"
-        return f"{self.contract.group}, {len(self.elements)} rotations and mirrors, {quality}"
+        return f"{self.contract.group}, {len(self.elements)} rotations and reflections, {quality}"
 
 
 def _linear_elements(linear: Group | None, samples: int, seed: int) -> Sequence[Element]:
@@ -114,7 +111,7 @@ def _linear_elements(linear: Group | None, samples: int, seed: int) -> Sequence[
 
 def _shifts(leaves: Sequence[Leaf], group: Group) -> list[Element]:
     step = next((factor.step for factor in group.factors if isinstance(factor, Shift)), None)
-    image = next((leaf for leaf in leaves if isinstance(leaf.law.bare, Image)), None)
+    image = next((leaf for leaf in leaves if leaf.law.traits.pixels), None)
     if step is None or image is None:
         return [Element()]
     height, width = image.shape[-2:]
@@ -183,6 +180,7 @@ def _call_joined(
 
 def _joined(column: Sequence[Leaf]) -> Leaf:
     first = column[0]
-    if isinstance(first.law, Unchanged) or not first.shape:
+    if first.law.is_inert or not first.shape:
         return first
-    return replace(first, value=torch.cat([as_tensor(leaf.value) for leaf in column]))
+    join: Any = torch.cat if isinstance(first.value, torch.Tensor) else np.concatenate
+    return replace(first, value=join([leaf.value for leaf in column]))

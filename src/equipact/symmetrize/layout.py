@@ -9,13 +9,10 @@ from torch import Tensor
 from equipact.contracts.leaves import Leaf
 from equipact.errors import ContractError
 from equipact.groups import Group
-from equipact.laws import Image, Law
+from equipact.laws import BatchedElements, Law
+from equipact.laws.arrays import to_tensor
 from equipact.laws.base import COMPONENTS
-from equipact.laws.cartesian import Cell, Point, Vector
 from equipact.laws.rep import fields_of
-from equipact.laws.structure import Batch, Index
-from equipact.symmetrize.motions import Motions, is_moved, with_sample_axis
-from equipact.symmetrize.wrapper import as_tensor
 
 
 class Layout:
@@ -24,16 +21,16 @@ class Layout:
     def __init__(self, leaves: Sequence[Leaf], group: Group, batched: bool | None) -> None:
         self.group = group
         self.graphs: dict[str, Tensor] = {
-            leaf.law.bare.axis: as_tensor(leaf.value).cpu().long()
+            axis: to_tensor(leaf.value).cpu().long()
             for leaf in leaves
-            if isinstance(leaf.law.bare, Batch)
+            if (axis := leaf.law.traits.graphs_along)
         }
         for leaf in leaves:
-            law = leaf.law.bare
-            if isinstance(law, Index) and law.along and law.target in self.graphs:
-                ends = as_tensor(leaf.value).cpu().long()
-                self.graphs[law.along] = self.graphs[law.target][ends[0] if ends.ndim > 1 else ends]
-        moved = [leaf for leaf in leaves if is_moved(leaf.law, group)] or list(leaves)
+            target, along = leaf.law.traits.index_into, leaf.law.traits.index_along
+            if along and target in self.graphs:
+                ends = to_tensor(leaf.value).cpu().long()
+                self.graphs[along] = self.graphs[target][ends[0] if ends.ndim > 1 else ends]
+        moved = [leaf for leaf in leaves if leaf.law.is_moved(group)] or list(leaves)
         if batched is None:
             batched = bool(moved) and all(map(_has_sample_axis, moved))
         self.stacked = batched and not self.graphs
@@ -43,12 +40,12 @@ class Layout:
 
     def rows(self, leaf: Leaf) -> tuple[Law, Tensor, Tensor]:
         """Return the leaf's law and value with rows on axis 0, and the sample of each row."""
-        value, first = as_tensor(leaf.value), (*leaf.law.axes, "")[0]
+        value, first = to_tensor(leaf.value), (*leaf.law.axes, "")[0]
         if self.count == 1:
-            return with_sample_axis(leaf.law), value[None], torch.zeros(1, dtype=torch.long)
+            return leaf.law.with_sample_axis(), value[None], torch.zeros(1, dtype=torch.long)
         if first in self.graphs:
             return leaf.law, value, self.graphs[first]
-        own_axes = leaf.law.bare.rank + isinstance(leaf.law.bare, Cell)
+        own_axes = leaf.law.bare.rank + leaf.law.traits.lattice
         if value.ndim > own_axes and first != COMPONENTS:
             for owner in (torch.arange(self.count), *self.graphs.values()):
                 if len(value) == len(owner):
@@ -64,11 +61,11 @@ class Layout:
             f"gets its own pose. {remedy}"
         )
 
-    def move(self, motions: Motions, leaf: Leaf) -> Leaf:
-        if not is_moved(leaf.law, self.group):
+    def move(self, gs: BatchedElements, leaf: Leaf) -> Leaf:
+        if not leaf.law.is_moved(self.group):
             return leaf
         law, value, owner = self.rows(leaf)
-        return replace(leaf, value=motions.take(owner).act(law, value).reshape(leaf.shape))
+        return replace(leaf, value=law.transform_batch(gs.take(owner), value).reshape(leaf.shape))
 
     def weigh(self, weights: Tensor, leaf: Leaf) -> Tensor:
         _, value, owner = self.rows(leaf)
@@ -79,10 +76,10 @@ class Layout:
         """Return (law, vectors (n, d) in float64, owner (n,)) for each field of directions."""
         found: list[tuple[Law, Tensor, Tensor]] = []
         for leaf in leaves:
-            if is_moved(leaf.law, self.group):
+            if leaf.law.is_moved(self.group):
                 law, value, owner = self.rows(leaf)
                 for field, block in fields_of(law, value.cpu().double(), self.group):
-                    if isinstance(field, Point | Vector | Cell) and block.numel():
+                    if field.traits.spatial and block.numel():
                         rows = block.flatten(0, -2)
                         found.append(
                             (field, rows, owner.repeat_interleave(len(rows) // len(owner)))
@@ -103,7 +100,7 @@ def is_joinable(leaves: Sequence[Leaf], layout: Layout) -> bool:
         isinstance(leaf.value, torch.Tensor)
         and (
             leaf.law.axes[:1] == ("_",)
-            or (isinstance(leaf.law, Image) and len(leaf.shape) == image_batch)
+            or (leaf.law.traits.pixels and not leaf.law.axes and len(leaf.shape) == image_batch)
         )
         for leaf in arrays
     ) and (len({leaf.shape[0] for leaf in arrays}) == 1)

@@ -1,4 +1,4 @@
-"""Take out the order of a permuted axis, by sorting it."""
+"""Canonicalize the order of a permuted axis, by sorting it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -11,9 +11,8 @@ from equipact.contracts.leaves import Leaf, number_kind
 from equipact.errors import ContractError, InputError
 from equipact.groups import Element
 from equipact.groups.element import Array
-from equipact.laws.structure import Batch, Index
+from equipact.laws.arrays import map_tensor, to_tensor
 from equipact.symmetrize.layout import Layout
-from equipact.symmetrize.wrapper import as_tensor
 
 _SAME = 1e-13  # Between two keys, beside the largest: the rounding of the mix itself.
 
@@ -39,25 +38,27 @@ class Ordering:
     def _reordered(self, leaf: Leaf, order: Tensor) -> Leaf:
         if order.ndim == 1:
             return replace(leaf, value=leaf.moved(Element(permutations={self.axis: order.numpy()})))
-        if isinstance(leaf.law.bare, Index):
+        if leaf.law.traits.index_into:
             raise ContractError(
                 f"{leaf.name}: a stack of samples cannot share {leaf.law}, since each is sorted "
                 "apart. Join them along one axis, with a `batch` input."
             )
-        value = leaf.value
-        for place in self._places(leaf):
-            value = as_tensor(value)
-            shape = [len(value), *[1] * (value.ndim - 1)]
-            shape[place] = -1
-            value = value.take_along_dim(order.to(value.device).view(shape), place)
-        return replace(leaf, value=value)
+
+        def gather(value: Tensor) -> Tensor:
+            for place in self._places(leaf):
+                shape = [len(value), *[1] * (value.ndim - 1)]
+                shape[place] = -1
+                value = value.take_along_dim(order.to(value.device).view(shape), place)
+            return value
+
+        return replace(leaf, value=map_tensor(gather, leaf.value)) if self._places(leaf) else leaf
 
     def _shared(self, leaf: Leaf) -> Leaf:
         if self.kinds is None:
             return leaf
         value, last = leaf.value, self.order.ndim - 1
         for place in self._places(leaf):
-            items = as_tensor(value).movedim(place, last)
+            items = to_tensor(value).movedim(place, last)
             kinds = self.kinds.to(items.device)
             rows = items.reshape(len(kinds), -1)
             means = torch.zeros_like(rows).index_add(0, kinds, rows / kinds.bincount()[kinds, None])
@@ -72,7 +73,7 @@ def sort(
     leaves: Sequence[Leaf], layout: Layout, axes: Sequence[str]
 ) -> tuple[list[Leaf], list[Ordering]]:
     """Sort each axis in turn. Nodes come first, so that edges can be sorted by their ends."""
-    targets = {leaf.law.bare.target for leaf in leaves if isinstance(leaf.law.bare, Index)}
+    targets = {leaf.law.traits.index_into for leaf in leaves}
     pending = sorted(axes, key=lambda axis: axis not in targets)
     orderings = []
     for at in range(len(pending)):
@@ -93,12 +94,12 @@ def _first_ordering(leaves: Sequence[Leaf], layout: Layout, pending: Sequence[st
     keys, links = [], []
     # Sorted by name, so that the order of keyword arguments changes nothing.
     for leaf in sorted(leaves, key=lambda leaf: leaf.name):
-        law, names = leaf.law.bare, list(leaf.law.axes)
-        if isinstance(law, Index):
-            names = [*names, *["_"] * (len(leaf.shape) - len(names) - 1), law.along or "_"]
-        unsorted = [name for name in (*names, getattr(law, "target", "_")) if name in pending]
+        traits, names = leaf.law.traits, list(leaf.law.axes)
+        if traits.index_into:
+            names = [*names, *["_"] * (len(leaf.shape) - len(names) - 1), traits.index_along or "_"]
+        unsorted = [name for name in (*names, traits.index_into) if name in pending]
         if unsorted == [axis] and axis in names and number_kind(leaf.value):
-            if not isinstance(law, Batch):
+            if not traits.graphs_along:
                 keys.append(_key(leaf, names.index(axis), layout.stacked, rng))
         elif axis in unsorted:
             links.append(leaf.name)
@@ -124,6 +125,6 @@ def _first_ordering(leaves: Sequence[Leaf], layout: Layout, pending: Sequence[st
 def _key(leaf: Leaf, place: int, stacked: bool, rng: np.random.Generator) -> Array:
     if stacked and place == 0:
         raise ContractError(f"{leaf.name} needs the samples on axis 0, as the others have.")
-    value = as_tensor(leaf.value).detach().cpu().double().movedim(place, int(stacked))
+    value = to_tensor(leaf.value).detach().cpu().double().movedim(place, int(stacked))
     rows = value[..., None].flatten(1 + stacked).numpy()
     return np.asarray(rows @ rng.normal(size=rows.shape[-1]))

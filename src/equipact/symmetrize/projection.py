@@ -50,7 +50,7 @@ def project_filter(
     linear = _linear_part(group)
     if not (linear.is_finite and all(g.on_grid for g in linear.elements())):
         raise ContractError(
-            f"{linear} turns pixels off their grid, where no filter is exactly equivariant. "
+            f"{linear} rotates pixels off their grid, where no filter is exactly equivariant. "
             "Project onto C(4) or D(4), or use eq.nn.GroupConv2d, whose basis is band-limited."
         )
     tensor = torch.as_tensor(weight)
@@ -64,7 +64,7 @@ def _linear_part(group: str | Group) -> Group:
     whole = parse_group(group)
     if (linear := whole.linear) is None or whole.has("scale"):
         raise ContractError(
-            f"Cannot project onto {group}. Give rotations or mirrors, and no Scale."
+            f"Cannot project onto {group}. Give rotations or reflections, and no Scale."
         )
     return linear
 

@@ -5,14 +5,13 @@ from collections.abc import Callable
 from numbers import Real
 from typing import Literal, TypeAlias
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from equipact.errors import InputError
 from equipact.groups import Group
-from equipact.groups.base import Domain
 from equipact.laws import Law, Rep
+from equipact.laws.intertwiners import is_orthogonal
 
 Weight: TypeAlias = float | Literal["learnt"] | Callable[[int], float]
 
@@ -56,12 +55,6 @@ class Relaxation(nn.Module):
 
 def keeps_lengths(law: Law, group: Group) -> bool:
     """Whether every element is orthogonal on this law, which each bound assumes."""
-    if not isinstance(law, Rep):
-        return False
-    for probe in group.probes(np.random.default_rng(0), Domain(), 2):
-        if probe.element.moves_space and group.dim:
-            for _, field in law.fields:
-                matrix = field.matrix(probe.element)
-                if not np.allclose(matrix @ matrix.T, np.eye(len(matrix))):
-                    return False
-    return group.dim is not None or not group.has("scale")
+    if not isinstance(law, Rep) or group.dim is None:
+        return isinstance(law, Rep) and not group.has("scale")
+    return is_orthogonal(group, law)

@@ -12,20 +12,19 @@ from equipact.contracts import Contract
 from equipact.contracts.leaves import Leaf, flatten
 from equipact.errors import ContractError
 from equipact.groups import Group, Orthogonal
-from equipact.laws import Image, Law
-from equipact.laws.base import COMPONENTS, Unchanged
-from equipact.laws.cartesian import Cell, Point, Scalar, Vector
+from equipact.laws import Law
+from equipact.laws.arrays import to_tensor
+from equipact.laws.base import COMPONENTS
 from equipact.symmetrize.frame_average import FrameAverage
 from equipact.symmetrize.group_average import GroupAverage
-from equipact.symmetrize.motions import primitives
 from equipact.symmetrize.relaxation import Relaxation, Weight, keeps_lengths
-from equipact.symmetrize.wrapper import Call, Wrapper, added, as_tensor
+from equipact.symmetrize.wrapper import Call, Wrapper, added
 
 
 def average(model: Callable[..., Any], contract: Contract) -> FrameAverage | GroupAverage:
     """Average over frames where the inputs have some, and otherwise over the group."""
-    fields = [field for law in flatten(contract.inputs).values() for field in primitives(law)]
-    has_frames = any(isinstance(field, Point | Vector | Cell) for field in fields)
+    fields = [field for law in flatten(contract.inputs).values() for field in law.primitives]
+    has_frames = any(field.traits.spatial for field in fields)
     if has_frames and isinstance(contract.group.linear, Orthogonal):
         return FrameAverage(model, contract)
     return GroupAverage(model, contract)
@@ -64,8 +63,8 @@ class Relaxed(Wrapper):
         if residual is None:
             self.model = average(model, contract)
         for law in flatten(contract.outputs).values() if cap is not None else ():
-            bare = law.bare.channels if isinstance(law.bare, Image) else law.bare
-            if not (isinstance(bare, Unchanged) or keeps_lengths(bare, contract.group)):
+            bare = law.traits.channels or law.bare
+            if not (bare.is_inert or keeps_lengths(bare, contract.group)):
                 raise ContractError(
                     f"{contract.group} changes the length of {law}, so a cap would bound nothing. "
                     "Use a law that keeps lengths (tensor(2) for voigt), and leave out Scale."
@@ -102,7 +101,7 @@ class Relaxed(Wrapper):
         return strict.with_leaves(added(strict.leaves, scaled))
 
     def _scaled(self, leaf: Leaf) -> Tensor:
-        value = as_tensor(leaf.value)
+        value = to_tensor(leaf.value)
         axes = component_axes(leaf.law, self.contract.group)
         size = value.abs()
         if axes and (cap := self.relaxation.cap) is not None:
@@ -117,8 +116,7 @@ def component_axes(law: Law, group: Group) -> list[int]:
     """The axes that the group mixes, along which a length is taken."""
     if named := [axis for axis, name in enumerate(law.axes) if name == COMPONENTS]:
         return named
-    if isinstance(law.bare, Image):
-        return [] if isinstance(law.bare.channels, Scalar) else [-1 - (group.dim or 2)]
-    return (
-        [] if isinstance(law.bare, Scalar | Unchanged) else list(range(-max(1, law.bare.rank), 0))
-    )
+    bare = law.traits.channels or law.bare
+    if bare.traits.entrywise or bare.is_inert:
+        return []
+    return [-1 - (group.dim or 2)] if law.traits.pixels else list(range(-max(1, bare.rank), 0))

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from equipact.contracts import Contract
 from equipact.contracts.containers import Path, children, is_atoms, is_graph, replace_leaves
 from equipact.contracts.leaves import Leaf, number_kind
 from equipact.errors import ContractError
-from equipact.laws import Law, fixed, ignore
+from equipact.laws import Law
+from equipact.laws.arrays import from_tensor, to_tensor
 
 
 class Wrapper(nn.Module):
@@ -80,7 +80,8 @@ class Result:
         leaves = [
             leaf
             for leaf in contract.leaves("outputs", output)
-            if leaf.law != ignore and (leaf.law != fixed or number_kind(leaf.value) == "float")
+            if not leaf.law.traits.ignored
+            and (not leaf.law.is_inert or number_kind(leaf.value) == "float")
         ]
         for leaf in leaves:
             if number_kind(leaf.value) != "float":
@@ -113,13 +114,12 @@ def added(total: Sequence[Leaf], term: Sequence[Leaf]) -> list[Leaf]:
 
 
 def as_tensor(value: Any) -> Tensor:
-    """By way of numpy, which keeps a Python float's precision and copies a flipped view."""
-    return value if isinstance(value, Tensor) else torch.from_numpy(np.array(value))
+    return to_tensor(value)
 
 
 def _plus(left: Any, right: Any) -> Any:
     if isinstance(left, Tensor) or isinstance(right, Tensor):
-        return as_tensor(left) + as_tensor(right)
+        return to_tensor(left) + to_tensor(right)
     return left + right
 
 
@@ -132,8 +132,7 @@ def _put(nest: Any, values: Mapping[Path, Any]) -> Any:
             old = (children(old) or {})[key]
         if isinstance(old, Tensor) or not isinstance(new, Tensor) or new.requires_grad:
             return new
-        array = new.cpu().numpy()
-        return array if isinstance(old, np.ndarray) else array[()]
+        return from_tensor(new, old)
 
     return replace_leaves(nest, {path: like_the_old(path, new) for path, new in values.items()})
 

@@ -8,9 +8,9 @@ from equipact.errors import InputError
 from equipact.groups import C, D, Group, Polygon
 from equipact.laws import Rep, direct_sum, irrep, pseudoscalar, quotient, regular, scalar, vector
 from equipact.models.image.blocks import activated, invariant_features, matched_fields, normalised
-from equipact.nn.arguments import whole_number
 from equipact.nn.image import NormActivation2d, Residual, Sequential
 from equipact.nn.image.fields import planar_group
+from equipact.utils.arguments import whole_number
 
 
 def _stages(group: Polygon, depth: int, width: int) -> Iterator[tuple[int, int]]:

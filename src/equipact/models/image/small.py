@@ -5,9 +5,9 @@ from torch import nn
 from equipact.groups import Group
 from equipact.laws import Rep, regular, scalar
 from equipact.models.image.blocks import activated, invariant_features
-from equipact.nn.arguments import whole_number
 from equipact.nn.image import BlurPool2d, FieldDropout2d, GroupConv2d, MaxPool2d, Sequential
 from equipact.nn.image.fields import planar_group
+from equipact.utils.arguments import whole_number
 
 
 class P4CNN(Sequential):

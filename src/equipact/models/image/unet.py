@@ -6,9 +6,9 @@ from torch import Tensor, nn
 from equipact.groups import Group, Polygon
 from equipact.laws import Rep, parse_rep, regular
 from equipact.models.image.blocks import activated, matched_fields
-from equipact.nn.arguments import whole_number
 from equipact.nn.image import FieldLayer, GroupConv2d, MaxPool2d, Sequential
 from equipact.nn.image.fields import planar_group
+from equipact.utils.arguments import whole_number
 
 
 class UNet(Sequential):

@@ -1,4 +1,4 @@
-"""Nonlinearities, and which types of field each is legal on."""
+"""Nonlinearities, and which types of field each is equivariant on."""
 
 import torch
 import torch.nn.functional as F
@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from equipact.errors import ContractError
 from equipact.groups import Group
 from equipact.laws import Rep, scalar
+from equipact.laws.rep import unpack
 from equipact.nn.image.fields import Action, FieldType, join
 from equipact.nn.image.layer import FieldLayer
 
@@ -45,7 +46,7 @@ def check_pointwise(activation: nn.Module, field_type: FieldType) -> None:
 class Pointwise2d(FieldLayer):
     """One of torch's activations, ReLU by default, refused where it would break the symmetry.
 
-    Any is legal on scalar, regular and quotient fields. (N, C, H, W) keeps its shape. Inside a
+    Any is equivariant on scalar, regular and quotient fields. (N, C, H, W) keeps its shape. In a
     `Sequential` the bare activation is checked in the same way.
 
     >>> Pointwise2d("C(8)", "regular", nn.GELU())(torch.randn(1, 8, 5, 5)).shape
@@ -75,7 +76,7 @@ class Pointwise2d(FieldLayer):
 class NormActivation2d(FieldLayer):
     """Scale each field by a function of its length: y = x sigmoid(weight |x| + bias).
 
-    It is legal on every type. (N, C, H, W) keeps its shape.
+    It is equivariant on every type. (N, C, H, W) keeps its shape.
 
     >>> NormActivation2d("C(8)", "2*vector")(torch.randn(1, 4, 5, 5)).shape
     torch.Size([1, 4, 5, 5])
@@ -92,8 +93,8 @@ class NormActivation2d(FieldLayer):
         # The floor keeps every derivative finite where a field is zero.
         lengths = (join([part.square().sum(2) for part in parts]) + 1e-6).sqrt()
         gates = torch.sigmoid(lengths * self.weight[:, None, None] + self.bias[:, None, None])
-        by_run = gates.to(x.dtype).split([run.count for run in self.in_type.runs], 1)
-        return join([_scaled(part, by_run[i]) for i, part in enumerate(parts)])
+        by_run = unpack(gates.to(x.dtype), [(run.count, 1) for run in self.in_type.runs], 1)
+        return join([(part * by_run[i]).flatten(1, 2) for i, part in enumerate(parts)])
 
 
 class Gate2d(FieldLayer):
@@ -115,18 +116,10 @@ class Gate2d(FieldLayer):
     def forward(self, x: Tensor) -> Tensor:
         self.check(x)
         runs = self.out_type.runs
-        gate_counts = [run.count for run in runs if run.action != Action.PERMUTES]
-        pieces = x.split([run.channels for run in runs] + gate_counts, 1)
-        parts, gate = [], len(runs)
-        for i, run in enumerate(runs):
-            if run.action == Action.PERMUTES:
-                parts.append(F.silu(pieces[i]))
-            else:
-                fields = pieces[i].unflatten(1, (run.count, run.size))
-                parts.append(_scaled(fields, torch.sigmoid(pieces[gate])))
-                gate += 1
-        return join(parts)
-
-
-def _scaled(fields: Tensor, gates: Tensor) -> Tensor:
-    return (fields * gates.unsqueeze(2)).flatten(1, 2)
+        gates = [(run.count, 1) for run in runs if run.action != Action.PERMUTES]
+        blocks = unpack(x, self.out_type.layout + gates, 1)
+        parts = []
+        for run, block in zip(runs, blocks[: len(runs)], strict=True):
+            is_gated = run.action != Action.PERMUTES
+            parts.append(block * blocks.pop(len(runs)).sigmoid() if is_gated else F.silu(block))
+        return join([part.flatten(1, 2) for part in parts])

@@ -1,4 +1,4 @@
-"""The space of legal filters between two kinds of field, and the filter that weights select."""
+"""A basis of the equivariant filters between two kinds of field, and its weights."""
 
 import functools
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ class FilterBasis:
 
 @functools.lru_cache(maxsize=256)
 def filter_basis(group: Polygon, source: Rep, target: Rep, size: int) -> FilterBasis | None:
-    """Return the basis of filters from one field to another, or None if only zero is legal."""
+    """Return the basis of filters from one field to another, or None if there are none."""
     into, out_of = matrices(group, target), matrices(group, source)
     entries = into.shape[1] * out_of.shape[1]
     mixers, values, gain = [], [], 0.0

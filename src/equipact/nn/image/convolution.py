@@ -29,9 +29,9 @@ class GroupConv2d(FieldLayer):
 
     It maps (N, C_in, H, W) to (N, C_out, ceil(H / stride), ceil(W / stride)). With
     `padding="valid"` or a number, the output is as large as `nn.Conv2d`'s. Flips and quarter turns
-    are exact at every size and stride: where the windows would lean to one side, the map is first
+    are exact at every size and stride: where the windows would be off-centre, the map is first
     averaged over neighbouring pixels. If the group preserves the pixel grid, the weights span
-    every legal filter; if not, those that the grid can turn faithfully.
+    every legal filter; if not, those that the grid can rotate faithfully.
 
     >>> conv = GroupConv2d("D(4)", "3*scalar", "8*regular", 3, stride=2)
     >>> conv(torch.randn(1, 3, 28, 29)).shape
@@ -226,7 +226,7 @@ def _is_eager_on_cpu(x: Tensor) -> bool:
 
 
 def _full_precision(like: Tensor) -> torch.autocast:
-    """Suspend autocast: rounding the basis would bend the symmetry, and saves nothing."""
+    """Suspend autocast: rounding the basis would break the symmetry, and saves nothing."""
     kind = like.device.type
     return torch.autocast("cpu" if kind == "meta" else kind, enabled=False)
 

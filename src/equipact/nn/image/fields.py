@@ -11,7 +11,8 @@ from torch import Tensor
 from equipact.errors import ContractError
 from equipact.groups import Group, Polygon, parse_group
 from equipact.laws import Rep, direct_sum, parse_rep
-from equipact.laws.intertwiners import matrices
+from equipact.laws.intertwiners import is_orthogonal, matrices
+from equipact.laws.rep import unpack
 
 MAX_ELEMENTS = 64
 
@@ -61,6 +62,10 @@ class FieldType:
         return direct_sum((run.count, run.kind) for run in self.runs)
 
     @property
+    def layout(self) -> list[tuple[int, int]]:
+        return [(run.count, run.size) for run in self.runs]
+
+    @property
     def channels(self) -> int:
         return sum([run.channels for run in self.runs])
 
@@ -83,8 +88,7 @@ class FieldType:
 
     def split(self, x: Tensor, axis: int = 1) -> list[Tensor]:
         """Return one view per run, with the channel axis unfolded to (field, component)."""
-        parts = x.split([run.channels for run in self.runs], axis) if len(self.runs) > 1 else [x]
-        return [parts[i].unflatten(axis, (run.count, run.size)) for i, run in enumerate(self.runs)]
+        return unpack(x, self.layout, axis)
 
     def __str__(self) -> str:
         return f"{self.law} under {self.group}"
@@ -113,7 +117,7 @@ def planar_group(group: Group | str) -> Polygon:
 
 def _action(group: Polygon, kind: Rep) -> Action:
     stack = matrices(group, kind)
-    if not np.allclose(stack @ stack.transpose(0, 2, 1), np.eye(stack.shape[1])):
+    if not is_orthogonal(group, kind):
         raise ContractError(
             f"{kind} is not orthogonal under {group}, so it has no invariant norm and cannot "
             "be a feature type. Use tensor(2), or a sum of scalar and irrep(k)."

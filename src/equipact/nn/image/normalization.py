@@ -11,10 +11,10 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from equipact.errors import InputError
 from equipact.groups import Group
 from equipact.laws import Rep
-from equipact.nn.arguments import check_positive, check_share
 from equipact.nn.autograd import plain_autograd
 from equipact.nn.image.fields import Action, FieldType, join
 from equipact.nn.image.layer import Constant, FieldLayer
+from equipact.utils.arguments import check_positive, check_share
 
 
 def _field_of_each_channel(field_type: FieldType) -> Constant:

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from equipact.errors import ContractError, InputError
 from equipact.groups import Group
 from equipact.laws import Rep, scalar
-from equipact.nn.arguments import check_positive, choice, whole_number
 from equipact.nn.image.fields import Action, FieldType, join
 from equipact.nn.image.layer import Constant, FieldLayer
 from equipact.nn.image.sampling import Windows
+from equipact.utils.arguments import check_positive, choice, whole_number
 
 
 def _require_permutations(layer: FieldLayer, instead: str) -> None:
@@ -97,7 +97,7 @@ class _WindowPool(FieldLayer):
 class MaxPool2d(_WindowPool):
     """The maximum over each window: (N, C, H, W) to (N, C, ceil(H / stride), ceil(W / stride)).
 
-    A window widens on any axis where it would lean to one side: from 2 to 3 at odd sizes.
+    A window widens on any axis where it would be off-centre: from 2 to 3 at odd sizes.
     `padding="valid"` gives the output size of `nn.MaxPool2d`.
 
     >>> MaxPool2d("D(4)", "regular")(torch.randn(1, 8, 28, 29)).shape
@@ -125,7 +125,7 @@ class AvgPool2d(_WindowPool):
 class BlurPool2d(FieldLayer):
     """A Gaussian blur, then a stride: (N, C, H, W) to (N, C, ceil(H / stride), ceil(W / stride)).
 
-    Its window is round, so it keeps turns off the grid better than a square one. `sigma` is in
+    Its window is round, so it keeps rotations off the grid better than a square one. `sigma` is in
     pixels, and is 0.4 times the stride by default.
 
     >>> BlurPool2d("C(8)", "regular")(torch.randn(1, 8, 28, 29)).shape

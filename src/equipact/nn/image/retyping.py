@@ -46,7 +46,7 @@ class _Rearrangement(FieldLayer):
 class ConcatReLU2d(_Rearrangement):
     """relu(x) and relu(-x) side by side: (N, C, H, W) to (N, 2C, H, W).
 
-    It is legal where the group permutes channels and flips their signs, as it does in every
+    It is equivariant where the group permutes channels and flips their signs, as it does in every
     irrep of D(4). The output's channels are only permuted; `.out_law` names their type.
 
     >>> layer = ConcatReLU2d("C(4)", "3*vector")

@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor, fx
 
 from equipact.errors import InputError
-from equipact.nn.arguments import choice, whole_number
+from equipact.utils.arguments import choice, whole_number
 
 Padding = int | Literal["same", "valid"]
 _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")

@@ -1,16 +1,15 @@
 """Typed features: plain tensors whose last axis is laid out field by field, as a law says."""
 
-from dataclasses import replace
-
 import numpy as np
 from torch import Tensor, nn
 
 from equipact.contracts import Contract
 from equipact.errors import ContractError, InputError
-from equipact.groups import Element, Group, parse_group
-from equipact.groups.base import Domain
+from equipact.groups import Group, parse_group
 from equipact.laws import Law, Rep, Wigner, direct_sum, parse_rep
 from equipact.laws.cartesian import Scalar, Vector
+from equipact.laws.intertwiners import is_orthogonal, matrices
+from equipact.laws.rep import unpack
 from equipact.nn.arguments import check_floats
 
 
@@ -25,7 +24,7 @@ class TypedLayer(nn.Module):
         self.in_law, self.out_law = packed(in_law), packed(out_law)
         self.in_features = self.in_law.size(self.group)
         self.out_features = self.out_law.size(self.group)
-        self._fields = [(copies, field.size(self.group)) for copies, field in self.in_law.fields]
+        self._fields = self.in_law.layout(self.group)
 
     @property
     def contract(self) -> Contract:
@@ -46,37 +45,19 @@ def packed(law: str | Law) -> Rep:
 def split_fields(name: str, x: Tensor, fields: list[tuple[int, int]], law: Rep) -> list[Tensor]:
     """Split the last axis into one (..., copies, size) block for each field."""
     check_floats(name, x)
-    widths = [copies * size for copies, size in fields]
-    if x.ndim == 0 or x.shape[-1] != sum(widths):
-        raise InputError(
-            f"{name}: {law} needs a last axis of {sum(widths)}, got shape {tuple(x.shape)}."
-        )
-    blocks = zip(x.split(widths, dim=-1), fields, strict=True)
-    return [block.unflatten(-1, shape) for block, shape in blocks]
-
-
-def generators(group: Group) -> list[Element]:
-    """Elements such that whatever commutes with them commutes with every matrix of the group."""
-    rng = np.random.default_rng(0)
-    found: list[Element] = []
-    for factor in group.factors:
-        if factor.kind == "linear" and factor.is_finite:
-            found += factor.elements()
-        elif factor.kind in ("linear", "scale"):
-            found += [probe.element for probe in factor.probes(rng, Domain(), 4)]
-    return [replace(g, group=group) for g in found]
+    if x.shape[-1:] != (width := sum([copies * size for copies, size in fields]),):
+        raise InputError(f"{name}: {law} needs a last axis of {width}, got shape {tuple(x.shape)}.")
+    return unpack(x, fields)
 
 
 def is_invariant(field: Rep, group: Group) -> bool:
     """Whether no element changes any component."""
-    identity = np.eye(field.size(group))
-    return all(np.allclose(field.matrix(g), identity, atol=1e-9) for g in generators(group))
+    return np.allclose(matrices(group, field), np.eye(field.size(group)), atol=1e-9)
 
 
 def check_norm_is_invariant(law: Rep, group: Group, layer: str) -> None:
-    for _, field in law.fields:
-        matrices = (field.matrix(g) for g in generators(group))
-        if not all(np.allclose(m @ m.T, np.eye(len(m)), atol=1e-9) for m in matrices):
+    for field in law.primitives:
+        if not is_orthogonal(group, field):
             raise ContractError(
                 f"{layer} reads the length of each field, but {group} changes the length of "
                 f"{field}. Use Gate, or a law that keeps lengths (tensor(2) in place of voigt)."
@@ -84,7 +65,7 @@ def check_norm_is_invariant(law: Rep, group: Group, layer: str) -> None:
 
 
 def spherical_fields(law: Rep, layer: str) -> list[tuple[int, int, int]]:
-    """(copies, order, parity) of each field, as an irreducible law of O(3)."""
+    """(copies, order, parity) of each field, as an irrep of O(3)."""
     found = []
     for copies, field in law.fields:
         if isinstance(field, Wigner):

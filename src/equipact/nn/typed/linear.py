@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from equipact.errors import ContractError
 from equipact.groups import Group
 from equipact.laws import Law, Rep, scalar
-from equipact.nn.typed.fields import TypedLayer, generators
+from equipact.laws.intertwiners import intertwiners
+from equipact.nn.typed.fields import TypedLayer
 
 MAX_UNKNOWNS = 4096
 
@@ -18,8 +19,8 @@ MAX_UNKNOWNS = 4096
 class TypedLinear(TypedLayer):
     """y = W x + b, over all W and b that commute with the group.
 
-    x is (..., size of `in_law`). Copies of one irreducible law mix freely; a reducible one, such
-    as `tensor(2)`, also gives its parts. An output that no input can reach is refused.
+    x is (..., size of `in_law`). Copies of one irrep mix freely; a reducible representation, such
+    as `tensor(2)`, also gives its irreps. An output that no input can reach is refused.
 
     >>> layer = TypedLinear("O(3)", "4*scalar + 2*vector", "scalar + 5*vector")
     >>> tuple(layer(torch.randn(7, 10)).shape)
@@ -93,20 +94,4 @@ def _maps(group: Group, source: Rep, target: Rep) -> NDArray[np.float64]:
             f"A map from {source} to {target} has {rows * columns:,} entries, and the limit is "
             f"{MAX_UNKNOWNS:,}. Use smaller fields."
         )
-    gram = np.zeros((rows * columns, rows * columns))
-    for g in generators(group):
-        a, b = target.matrix(g), source.matrix(g)
-        cross = np.kron(a, b)
-        square = np.kron(a.T @ a, np.eye(columns)) + np.kron(np.eye(rows), b @ b.T)
-        # |a W - W b|² as a quadratic form in W, scaled so that large elements do not swamp others.
-        gram += (square - cross - cross.T) / square.max()
-    values, vectors = np.linalg.eigh(gram)
-    null = vectors[:, values < 1e-9]
-    # Stored weights must mean the same on every machine, and eigenvectors are not unique; the
-    # projector is, so the basis is taken from its columns in order.
-    projector, basis = null @ null.T, []
-    for column in range(len(projector)):
-        if projector[column, column] > 1e-6:
-            basis.append(projector[column] / math.sqrt(projector[column, column]))
-            projector = projector - np.outer(basis[-1], basis[-1])
-    return np.reshape(basis, (-1, rows, columns)) * math.sqrt(rows)
+    return np.asarray(intertwiners(group, source, target) * math.sqrt(rows))

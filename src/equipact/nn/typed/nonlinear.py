@@ -1,4 +1,4 @@
-"""Nonlinearities and normalisation that scale whole fields, and so keep their laws."""
+"""Equivariant nonlinearities and normalisation: each scales whole fields."""
 
 from collections.abc import Callable
 
@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from equipact.groups import Group, parse_group
 from equipact.laws import Law, scalar
-from equipact.nn.arguments import check_positive
 from equipact.nn.typed.fields import TypedLayer, check_norm_is_invariant, is_invariant, packed
+from equipact.utils.arguments import check_positive
 
 Activation = Callable[[Tensor], Tensor]
 
@@ -30,13 +30,12 @@ class Gate(TypedLayer):
         self, group: str | Group, law: str | Law, *, activation: Activation = F.silu
     ) -> None:
         out_law = packed(law)
-        fields = out_law.fields
-        gates = [0 if is_invariant(field, parse_group(group)) else n for n, field in fields]
+        gates = [0 if is_invariant(field, parse_group(group)) else n for n, field in out_law.fields]
         super().__init__(group, out_law + sum(gates) * scalar if any(gates) else out_law, out_law)
         self.activation = activation
         self._gates = gates
         # Not taken from in_law, where the gates may have merged with scalars before them.
-        self._fields = [(n, field.size(self.group)) for n, field in fields] + [(sum(gates), 1)]
+        self._fields = [*out_law.layout(self.group), (sum(gates), 1)]
 
     def forward(self, x: Tensor) -> Tensor:
         *blocks, logits = self._split(x)

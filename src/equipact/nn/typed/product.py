@@ -1,4 +1,4 @@
-"""The learned Clebsch-Gordan product of two typed features."""
+"""Tensor product of two typed features, with learned path weights."""
 
 import math
 

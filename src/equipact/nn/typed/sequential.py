@@ -1,4 +1,4 @@
-"""A chain of typed layers whose laws are checked to meet."""
+"""A chain of typed layers, checked for matching types when it is built."""
 
 import numpy as np
 from torch import Tensor, nn
@@ -6,7 +6,8 @@ from torch import Tensor, nn
 from equipact.errors import ContractError
 from equipact.groups import Group
 from equipact.laws import Rep
-from equipact.nn.typed.fields import TypedLayer, generators, is_invariant
+from equipact.laws.intertwiners import matrices
+from equipact.nn.typed.fields import TypedLayer, is_invariant
 
 
 class TypedSequential(TypedLayer):
@@ -52,7 +53,7 @@ def _check_plain(place: str, layer: nn.Module, law: Rep, group: Group) -> None:
     for _, field in law.fields:
         if not is_invariant(field, group):
             raise ContractError(
-                f"{place} treats components one by one, which breaks the law of {field}. "
+                f"{place} is elementwise, which is not equivariant on {field}. "
                 "Use Gate, NormActivation, TypedLayerNorm or TypedLinear."
             )
     size = law.size(group)
@@ -62,7 +63,6 @@ def _check_plain(place: str, layer: nn.Module, law: Rep, group: Group) -> None:
 
 def _same(given: Rep, taken: Rep, group: Group) -> bool:
     """Whether two laws act alike, as `vector` and `irreps("1o")` do."""
-    return given == taken or (
-        given.size(group) == taken.size(group)
-        and all(np.allclose(given.matrix(g), taken.matrix(g)) for g in generators(group))
-    )
+    if given == taken or given.size(group) != taken.size(group):
+        return given == taken
+    return np.allclose(matrices(group, given), matrices(group, taken))
