@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from equipact.contracts import Contract
-from equipact.contracts.containers import replace_leaves
+from equipact.contracts.containers import call_with, replace_leaves
 from equipact.datacheck.relabel.labeller import Labelling
 from equipact.datacheck.samples.columns import Column
 from equipact.datacheck.samples.dataset import Samples
@@ -160,12 +160,7 @@ class UsersModel(nn.Module):
         else:
             inputs = replace_leaves(samples.nest, by_path)
         with users_code("The model, called on a batch,"):
-            if isinstance(inputs, dict):
-                output = self.model(**inputs)
-            else:
-                output = (
-                    self.model(*inputs) if isinstance(inputs, tuple | list) else self.model(inputs)
-                )
+            output = call_with(self.model, tuple(inputs) if isinstance(inputs, list) else inputs)
         return tuple(_read(output, target, columns[0]) for target in self.task.targets)
 
 

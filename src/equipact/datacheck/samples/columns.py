@@ -12,6 +12,7 @@ import torch
 
 from equipact.contracts.containers import Path, children, is_atoms, path_text
 from equipact.contracts.leaves import Laws, Leaf, Side, implied_laws
+from equipact.data.keys import by_name
 from equipact.errors import ContractError, InputError, suggest
 from equipact.groups import Element, Group
 from equipact.groups.element import Array
@@ -90,7 +91,7 @@ def read_columns(laws: Laws, value: Any, side: Side, path: Path = ()) -> Iterato
         return
     if isinstance(laws, Law):
         laws = dict.fromkeys(children(value) or (), laws)
-    by_key: dict[Any, Laws] = dict(laws.items() if isinstance(laws, dict) else enumerate(laws))
+    by_key: dict[Any, Laws] = by_name(laws)
     if not isinstance(value, Mapping if isinstance(laws, dict) else Mapping | tuple | list):
         if len(by_key) != 1 and not isinstance(value, tuple):
             form = f"a dict with the keys {list(by_key)}" if isinstance(laws, dict) else "a tuple"
