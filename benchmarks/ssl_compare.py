@@ -19,7 +19,7 @@ from timing import print_table
 
 from equipact import ssl
 from equipact.data import read_images
-from equipact.ssl.tasks import read_task
+from equipact.ssl.evaluation.datasets import read_task
 from equipact.train import open_run
 
 TASKS = {

@@ -4,6 +4,7 @@ import difflib
 import importlib.util
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import ModuleType
 
 # The modules by which each extra is known to be installed.
@@ -15,7 +16,7 @@ _EXTRAS = {
 
 
 class EquipactError(Exception):
-    """A problem that the user can mend. The command line prints it and exits with status 2."""
+    """A problem that the user can fix. The command line prints it and exits with status 2."""
 
 
 class ContractError(EquipactError, ValueError):
@@ -52,6 +53,11 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if nearest:
         return f"Did you mean {by_folded[nearest[0]]!r}?"
     return f"Choose from: {', '.join(by_folded.values()) or '(none)'}."
+
+
+def check_suffix(out: Path, *suffixes: str) -> None:
+    if out.suffix.lower() not in suffixes:
+        raise InputError(f"--out must end in one of {', '.join(suffixes)}, not {out.suffix!r}.")
 
 
 def require(module: str, extra: str) -> ModuleType:

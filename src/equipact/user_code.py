@@ -40,7 +40,7 @@ def with_file(reference: str, file: Path | str) -> str:
     return f"{file}:{reference.rpartition(':')[2]}"
 
 
-def _stands_for(file: Path, recorded: Path) -> bool:
+def _matches(file: Path, recorded: Path) -> bool:
     """Say whether a file may be the one that a run recorded: itself, a copy, or moved."""
     if file.name != recorded.name:
         return False
@@ -53,25 +53,25 @@ def is_same_factory(reference: str, recorded: str) -> bool:
     return (
         names_file(reference)
         and with_file(reference, "") == with_file(recorded, "")
-        and _stands_for(file_in(reference).resolve(), file_in(recorded).resolve())
+        and _matches(file_in(reference).resolve(), file_in(recorded).resolve())
     )
 
 
 def imported_file(recorded: Path) -> ModuleType | None:
-    """The module, among those already imported, that stands for this file. Nothing is run."""
+    """The module, among those already imported, that matches this file. Nothing is run."""
     wanted = recorded.resolve()
     modules = _users_modules()
     if wanted.stem not in sys.stdlib_module_names and wanted.stem in sys.modules:
         modules.setdefault(_file_of(sys.modules[wanted.stem]), sys.modules[wanted.stem])
 
-    def likeness(file: Path) -> list[bool]:
+    def shared_suffix(file: Path) -> list[bool]:
         """A project that was moved keeps the ends of its paths."""
         return [a == b for a, b in zip(file.parts[::-1], wanted.parts[::-1], strict=False)]
 
-    files = [file for file in modules if _stands_for(file, wanted)]
+    files = [file for file in modules if _matches(file, wanted)]
     if not files:
         return None
-    file = max(reversed(files), key=likeness)
+    file = max(reversed(files), key=shared_suffix)
     if recorded.is_absolute() and file != wanted:
         _log.warning("%s is used in place of %s. Check that it is the same code.", file, wanted)
     if modules[file].__name__.startswith(_PREFIX):

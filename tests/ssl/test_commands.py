@@ -13,10 +13,10 @@ from safetensors.torch import save_file
 
 import equipact as eq
 from equipact.data import read_images
-from equipact.ssl import classifiers, tasks
-from equipact.ssl.exports import write_export
-from equipact.ssl.learner import TrainedEncoder
-from equipact.ssl.results import Evaluation, Scores
+from equipact.ssl.evaluation import classifiers, datasets
+from equipact.ssl.evaluation.results import Evaluation, Scores
+from equipact.ssl.model.exports import write_export
+from equipact.ssl.model.learner import TrainedEncoder
 from equipact.train.recipes.star import Star
 from equipact.train.settings import Request
 from tests.ssl.pictures import save_folder, save_npz, striped
@@ -144,7 +144,7 @@ def test_transfer_few_shot_and_a_suite_with_missing_sets(monkeypatch, capsys):
         raise OSError("no network")
 
     monkeypatch.setattr(torchvision.datasets, "CIFAR10", offline)
-    monkeypatch.setattr(tasks, "TRANSFER_SUITE", ("cifar10", "mit67", "cars"))
+    monkeypatch.setattr(datasets, "TRANSFER_SUITE", ("cifar10", "mit67", "cars"))
     Path("suite").mkdir()
     save_npz(Path("suite/cars.npz"), 30)
     save_npz(Path("suite/cub200.npz"), 105, classes=5)

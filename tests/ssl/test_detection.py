@@ -6,9 +6,10 @@ from PIL import Image
 from torch import nn
 
 import equipact as eq
-from equipact.ssl import build_encoder, detection
-from equipact.ssl.maps import feature_map, find_stage
-from equipact.ssl.voc import read_voc
+from equipact.ssl import build_encoder
+from equipact.ssl.evaluation import detection
+from equipact.ssl.evaluation.feature_maps import feature_map, find_stage
+from equipact.ssl.evaluation.voc import read_voc
 
 COLOURS = {"red": (255, 0, 0), "blue cell": (0, 0, 255)}
 

@@ -8,7 +8,7 @@ from torch.nn.functional import cosine_similarity
 
 import equipact as eq
 from equipact.ssl import Augment, Experts, Head, Learner, Predictor, SmallEncoder, info_nce
-from equipact.ssl.heads import METHODS
+from equipact.ssl.model.heads import METHODS
 
 
 def naive_info_nce(first, second, temperature=0.2):

@@ -7,10 +7,10 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler, normalize
 
 import equipact as eq
-from equipact.ssl import classifiers
-from equipact.ssl.equivariance import probe_equivariance
-from equipact.ssl.heads import Embeddings
-from equipact.ssl.specialisation import canonical_correlation, measure_specialisation
+from equipact.ssl.evaluation import classifiers
+from equipact.ssl.evaluation.equivariance import probe_equivariance
+from equipact.ssl.evaluation.specialisation import canonical_correlation, measure_specialisation
+from equipact.ssl.model.heads import Embeddings
 
 
 def blobs(count, classes, width=10):

@@ -1,11 +1,11 @@
 import pytest
 
-from tests.train import toy
+from equipact.train.recipes import RECIPES
 
 
 @pytest.fixture
 def toy_recipe(monkeypatch):
-    toy.register(monkeypatch.setitem)
+    monkeypatch.setitem(RECIPES, "toy", "tests.train.toy:Toy")
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from equipact.train.checkpoint import State
+from equipact.train.checkpoint import TrainingState
 from equipact.train.config import Config
 from equipact.train.soap import Soap
 
@@ -15,11 +15,11 @@ ORACLES = {
 }
 
 
-def take_steps(model, optimiser, batches):
+def take_steps(model, optimizer, batches):
     for images in batches:
-        optimiser.zero_grad()
+        optimizer.zero_grad()
         model(images).sin().mean().backward()
-        optimiser.step()
+        optimizer.step()
 
 
 @pytest.mark.parametrize("name", ORACLES)
@@ -28,13 +28,14 @@ def test_channels_last_weights_resume_exactly_and_learn_as_plain_ones(tmp_path, 
     batches = torch.randn(6, 2, 3, 6, 6, dtype=torch.float64)
     config = Config(steps=6, optimizer=name, lr=0.01)
     unbroken, resumed = (
-        State(copy.deepcopy(plain).to(memory_format=torch.channels_last), config) for _ in range(2)
+        TrainingState(copy.deepcopy(plain).to(memory_format=torch.channels_last), config)
+        for _ in range(2)
     )
-    take_steps(unbroken.model, unbroken.optimiser, batches[:3])
+    take_steps(unbroken.model, unbroken.optimizer, batches[:3])
     unbroken.save(tmp_path / "checkpoint")
     resumed.restore(tmp_path / "checkpoint")
     for state in (unbroken, resumed):
-        take_steps(state.model, state.optimiser, batches[3:])
+        take_steps(state.model, state.optimizer, batches[3:])
     take_steps(plain, ORACLES[name](plain.parameters()), batches)
     weights = resumed.model.state_dict()
     torch.testing.assert_close(weights, unbroken.model.state_dict(), rtol=0, atol=0)

@@ -10,7 +10,7 @@ from scipy import ndimage
 import equipact as eq
 from equipact.errors import InputError
 from equipact.train import evaluate, open_run, predict, train
-from equipact.train.recipes.classifier import scores, turned
+from equipact.train.recipes.classifier import rotated, scores
 from equipact.train.recipes.classify import Classify, ClassifyConfig
 from equipact.train.recipes.rotated_digits import RotatedDigits, RotatedDigitsConfig
 
@@ -117,8 +117,8 @@ def test_the_digits_depend_on_neither_the_seed_nor_their_number(digits):
 def test_turning_and_shifting_agree_with_scipy():
     x = torch.rand(1, 1, 9, 14, dtype=torch.float64)
     expected = ndimage.rotate(x[0, 0], -30, reshape=False, order=1, mode="grid-constant")
-    np.testing.assert_allclose(turned(x, torch.tensor([math.pi / 6]))[0, 0], expected, atol=1e-5)
-    shifted = turned(x, torch.zeros(1), torch.tensor([[2, 1]]))
+    np.testing.assert_allclose(rotated(x, torch.tensor([math.pi / 6]))[0, 0], expected, atol=1e-5)
+    shifted = rotated(x, torch.zeros(1), torch.tensor([[2, 1]]))
     np.testing.assert_allclose(shifted[0, 0], ndimage.shift(x[0, 0], (1, 2), order=0), atol=1e-5)
 
 

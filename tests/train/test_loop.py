@@ -18,7 +18,7 @@ from equipact.errors import InputError
 from equipact.train import train
 from equipact.train.batches import Plan
 from equipact.train.engine import Interrupted, TrainingError
-from equipact.train.optimisers import learning_rate
+from equipact.train.optimizers import learning_rate
 from tests.train.toy import Toy, ToyConfig
 
 pytestmark = pytest.mark.usefixtures("toy_recipe", "no_curve")
@@ -26,10 +26,11 @@ ROOT = Path(__file__).parents[2]
 
 
 def command(*arguments, launcher=(), **environment):
+    path = os.pathsep.join([str(ROOT / "tests/train/plugin"), str(ROOT / "src")])
     return subprocess.run(
         [sys.executable, *launcher, "-m", "tests.train.toy", "train", *map(str, arguments)],
         cwd=ROOT,
-        env={**os.environ, "OMP_NUM_THREADS": "1", **environment},
+        env={**os.environ, "OMP_NUM_THREADS": "1", "PYTHONPATH": path, **environment},
         capture_output=True,
         text=True,
         timeout=600,
@@ -37,7 +38,7 @@ def command(*arguments, launcher=(), **environment):
 
 
 def assert_same_run(folder, other, tolerance=0.0):
-    """Compare the last weights, the optimiser's state, the kept weights and the history."""
+    """Compare the last weights, the optimizer's state, the kept weights and the history."""
     for name in ("checkpoint.safetensors", "weights.safetensors"):
         torch.testing.assert_close(
             load_file(folder / name), load_file(other / name), rtol=0, atol=tolerance
@@ -58,14 +59,14 @@ def test_the_loop_matches_one_written_out_in_plain_torch(tmp_path):
     samples = Toy.prepare(config).train.tensors
     torch.manual_seed(3)
     model = Toy(config, {}).build_model()
-    optimiser = torch.optim.SGD(model.parameters(), 0.02, momentum=0.9, weight_decay=0.01)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, 16)
+    optimizer = torch.optim.SGD(model.parameters(), 0.02, momentum=0.9, weight_decay=0.01)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 16)
     for epoch in range(4):
         for chosen in torch.tensor(np.random.default_rng([3, epoch]).permutation(25)).split(8):
-            optimiser.zero_grad()
+            optimizer.zero_grad()
             (model(samples["x"][chosen]) - samples["y"][chosen]).square().mean().backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 0.5)
-            optimiser.step()
+            optimizer.step()
             schedule.step()
     stored = load_file(tmp_path / "checkpoint.safetensors")
     for name, value in model.state_dict().items():

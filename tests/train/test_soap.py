@@ -3,13 +3,13 @@ import torch
 from equipact.train.soap import Soap
 
 
-def minimise(optimiser_type, start, loss, steps, **options):
+def minimise(optimizer_type, start, loss, steps, **options):
     weight = start.clone().requires_grad_()
-    optimiser = optimiser_type([weight], lr=0.05, betas=(0.95, 0.99), eps=1e-12, **options)
+    optimizer = optimizer_type([weight], lr=0.05, betas=(0.95, 0.99), eps=1e-12, **options)
     for _ in range(steps):
-        optimiser.zero_grad()
+        optimizer.zero_grad()
         loss(weight).backward()
-        optimiser.step()
+        optimizer.step()
     return weight.detach()
 
 

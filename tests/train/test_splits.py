@@ -7,7 +7,7 @@ from PIL import Image
 
 from equipact.data.graphs import erdos_renyi
 from equipact.errors import InputError
-from equipact.ssl.tasks import read_task
+from equipact.ssl.evaluation.datasets import read_task
 from equipact.train.recipes import find_recipe
 from tests.train.metals import alloys, written
 from tests.train.samples import molecules, qm9_text, write_molecules, write_particles

@@ -1,11 +1,11 @@
 """A small recipe with everything that makes resuming hard, and a command that can run it.
 
-Run as a module, it registers the recipe and passes its arguments to the `equipact` command.
+Run as a module, it passes its arguments to the `equipact` command. That finds the recipe through
+the entry point in `plugin/`, as it would find any installed package's.
 """
 
 import os
 import signal
-import sys
 from typing import ClassVar
 
 import torch
@@ -15,7 +15,6 @@ from equipact.train.config import Config
 from equipact.train.datasets import TensorSet
 from equipact.train.metrics import Means
 from equipact.train.recipe import Data, Recipe
-from equipact.train.recipes import RECIPES
 
 
 class ToyConfig(Config):
@@ -60,15 +59,9 @@ class Toy(Recipe[ToyConfig]):
         return means.result()
 
 
-def register(setitem):
-    setitem(RECIPES, "toy", "toy:Toy")
-    setitem(sys.modules, "equipact.train.recipes.toy", sys.modules[__name__])
-
-
 if __name__ == "__main__":
     from equipact.cli import main
     from equipact.train import results
 
     results.learning_curve = lambda *_: b""  # as the no_curve fixture does
-    register(dict.__setitem__)
     main()

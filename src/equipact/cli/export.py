@@ -1,13 +1,8 @@
 """`equipact export`."""
 
-import io
-import json
-from contextlib import redirect_stderr
 from pathlib import Path
-from typing import Any
 
-from equipact.cli.flags import Switch, check_suffix
-from equipact.errors import InputError, ModelError
+from equipact.cli.flags import Switch
 
 
 def export(run: Path, *, out: Path, encoder: str | None = None, overwrite: Switch = False) -> None:
@@ -25,61 +20,6 @@ def export(run: Path, *, out: Path, encoder: str | None = None, overwrite: Switc
     overwrite
         Replace the output if it exists.
     """
-    from equipact.ssl.backbones import check_trusted, import_factory
-    from equipact.ssl.exports import write_export
-    from equipact.train import open_run
-    from equipact.train.storage import replacing
-    from equipact.train.use import check_out
+    from equipact.train.export import export_run
 
-    record = open_run(run)
-    is_encoder = record.recipe_name == "star"
-    if not is_encoder and "classes" not in record.metadata:
-        raise InputError(
-            f"{run} is a run of {record.recipe_name}, and only image classifiers and encoders can "
-            "be exported. Use this one through equipact predict, or eq.load in Python."
-        )
-    check_suffix(out, ".pt2", *((".safetensors", ".pt", ".pth") if is_encoder else ()))
-    check_out(out, overwrite)
-    if encoder:
-        check_trusted([encoder], [record.config.model_dump()["encoder"]] if is_encoder else [])
-        import_factory(encoder)
-    model: Any = record.load_model()
-    shape = [3, model.size, model.size] if is_encoder else record.metadata["shape"]
-    takes = f"It takes batches of {' x '.join(map(str, shape))} images in [0, 1]"
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(out) as partial:
-        if not is_encoder:
-            facts = {"shape": shape, "classes": record.metadata["classes"]}
-            _write_program(partial, model.export(), facts)
-            takes += f", and gives the logits of {len(facts['classes']):,} classes"
-        elif out.suffix.lower() == ".pt2":
-            _write_program(partial, model.learner.encoder, {"shape": shape})
-        else:
-            settings = record.config.model_dump()
-            facts = write_export(partial, model, settings["encoder"], settings["width"])
-            takes += f", normalised with mean {facts['mean']} and deviation {facts['deviation']}"
-    print(f"Wrote {out}. {takes}.")
-
-
-def _write_program(path: Path, model: Any, facts: dict[str, Any]) -> None:
-    import torch
-
-    from equipact.ssl.encoders import like_weights
-
-    # The archive cannot tell where a channels-last weight ends.
-    for weight in model.parameters():
-        weight.data = weight.data.contiguous()
-    images = like_weights(torch.zeros(2, *facts["shape"]), model)
-    try:
-        with redirect_stderr(io.StringIO()):  # On failure, torch prints the graph so far.
-            program = torch.export.export(
-                model.eval(), (images,), dynamic_shapes=({0: torch.export.Dim.AUTO},)
-            )
-    except Exception as error:
-        reason = str(error).strip().partition("\n")[0][:200]
-        raise ModelError(
-            f"torch.export cannot trace this model: {reason}\nA .pt2 file allows no branch on a "
-            "tensor's values. Remove it, or export an encoder's weights as .safetensors."
-        ) from error
-    with path.open("wb") as file:
-        torch.export.save(program, file, extra_files={"equipact.json": json.dumps(facts)})
+    print(f"Wrote {out}. {export_run(run, out, encoder, overwrite)}.")

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 from cyclopts import Parameter
 
-from equipact.errors import InputError
 from equipact.render import report_format, to_json
 
 _PLAIN = Parameter(negative=(), show_default=False)
@@ -33,8 +32,3 @@ def show(report: Any, as_json: bool, paths: Sequence[Path]) -> None:
     print(to_json(report.to_dict()) if as_json else report)
     for path in paths:
         report.save(path)
-
-
-def check_suffix(out: Path, *suffixes: str) -> None:
-    if out.suffix.lower() not in suffixes:
-        raise InputError(f"--out must be a file that ends in {', '.join(suffixes)}; got {out}.")

@@ -1,13 +1,19 @@
 """`equipact evaluate`, `predict` and `card`: the commands that use a trained run."""
 
+import sys
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
+
+from cyclopts import Parameter
 
 from equipact import render
-from equipact.cli.embed import EncoderOptions
-from equipact.cli.flags import Files, Switch, check_saves
+from equipact.cli.flags import Files, Switch, check_saves, show
 from equipact.errors import InputError
+from equipact.train.encoder_options import EncoderOptions
+
+_ENCODER_FLAGS = Parameter(name="*", group="Image encoders", negative_iterable=())
 
 
 def evaluate(
@@ -20,7 +26,7 @@ def evaluate(
     audit: bool = True,
     save: Files = (),
     json: Switch = False,
-    options: EncoderOptions | None = None,
+    options: Annotated[EncoderOptions | None, _ENCODER_FLAGS] = None,
 ) -> None:
     """Measure a trained run's accuracy and, as a separate claim, audit its symmetry.
 
@@ -44,16 +50,15 @@ def evaluate(
         Print JSON instead of text.
     """
     from equipact import train
-    from equipact.cli.encoders import evaluate_encoders, is_encoder
     from equipact.train.card import describe_evaluation
+    from equipact.train.encoders import evaluate_encoders, is_encoder
 
     check_saves(save)
     if labels is None and is_encoder(str(run)):
-        found = evaluate_encoders(str(run), data, split, device, options or EncoderOptions())
-        _show(found.document(pictures=False), found.to_dict(), (), json)
-        for path in save:
-            found.save(path)
-        return
+        found = evaluate_encoders(
+            str(run), data, split, device, options, partial(print, file=sys.stderr)
+        )
+        return show(found, json, save)
     if options not in (None, EncoderOptions()):
         raise InputError(f"{run} is not a star run or an image encoder, which those flags are for.")
     result = train.evaluate(run, data, labels=labels, split=split, device=device, audit=audit)

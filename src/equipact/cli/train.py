@@ -39,7 +39,7 @@ def train(*arguments: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> i
         return 0 if common.help else 2
 
     from equipact.render import to_json, to_text
-    from equipact.train import start
+    from equipact.train import pipeline
     from equipact.train.card import describe_result
     from equipact.train.engine import Interrupted, is_leader
     from equipact.train.recipes import find_recipe
@@ -47,7 +47,7 @@ def train(*arguments: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> i
 
     if common.out is None and not common.help:
         parser.error("--out is required: the folder to write the run to")
-    resumed = start.find_resumed(common.out, recipe) if common.resume and common.out else None
+    resumed = pipeline.find_resumed(common.out, recipe) if common.resume and common.out else None
     chosen = find_recipe(Request.read(recipe, resumed).recipe_name)
     _add_settings(parser, chosen.config_type)
     if common.help:
@@ -58,7 +58,7 @@ def train(*arguments: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> i
     settings = _parse(parser, flags, chosen.config_type)
     del settings["json"]
     try:
-        metrics = start.train(recipe, progress=not settings.pop("quiet"), **settings)
+        metrics = pipeline.train(recipe, progress=not settings.pop("quiet"), **settings)
     except Interrupted as stop:
         print(stop, file=sys.stderr)
         return SIGNALLED + stop.signal_number

@@ -61,3 +61,14 @@ def _read_numpy(file: Path) -> dict[str, NDArray[Any]]:
             for name in loaded.zip.namelist()
             if name.endswith(".npy") and not name.startswith("__MACOSX/")
         }
+
+
+def read_state_dict(path: Path) -> dict[str, torch.Tensor]:
+    if path.suffix.lower() not in (".safetensors", ".npz"):
+        raise InputError(
+            f"--weights reads .safetensors and .npz, not {path.name}: torch.save writes a pickle, "
+            "which Equipact never opens.\nSave the model with "
+            'safetensors.torch.save_file(model.state_dict(), "weights.safetensors"), '
+            "or load the file in your factory."
+        )
+    return {name: torch.from_numpy(array) for name, array in read_arrays(path).items()}

@@ -1,4 +1,4 @@
-"""Plain graphs: a reader, two random families, and a fingerprint that ignores node order."""
+"""Plain graphs: a reader, two random families, and a permutation-invariant hash."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -49,7 +49,7 @@ def read_images(
 
 
 def origins(images: ImageSet, source: Path) -> set[str]:
-    """Name images that were read from `source`, alike however a path or a link leads to them."""
+    """Return an identifier for each image of `source`, with links and relative paths resolved."""
     if source.is_dir():
         return {os.path.realpath(source / name) for name in images.names}
     file = os.path.realpath(source)

@@ -11,7 +11,7 @@ import numpy as np
 from equipact.data.elements import symbols_of
 from equipact.data.structure import Structure
 from equipact.data.voigt import from_voigt
-from equipact.errors import InputError, require
+from equipact.errors import check_suffix, require
 
 Values = Mapping[str, np.ndarray]
 Row = tuple[Structure, Values, Values]
@@ -32,10 +32,8 @@ def write_predictions(out: Path, rows: Iterable[Row]) -> int:
     XYZ keeps the input's other labels, and renames one that a prediction replaces to `ref_<key>`.
     If the input has that label already, it is kept, and the earlier prediction is dropped.
     """
-    suffix = out.suffix.lower()
-    if suffix not in (".xyz", ".extxyz", ".csv"):
-        raise InputError(f"--out must end in .xyz, .extxyz or .csv, not {out.suffix!r}.")
-    if suffix == ".csv":
+    check_suffix(out, ".xyz", ".extxyz", ".csv")
+    if out.suffix.lower() == ".csv":
         return write_table(out, (_records(n, *row) for n, row in enumerate(rows, start=1)))
     count = 0
     with out.open("w", encoding="utf-8", newline="") as file:
@@ -50,8 +48,7 @@ def write_table(out: Path, batches: Iterable[list[dict[str, Any]]]) -> int:
 
     Text is quoted, and gets an apostrophe where a spreadsheet would run it as a formula.
     """
-    if out.suffix.lower() != ".csv":
-        raise InputError(f"--out must end in .csv for this recipe, not {out.suffix!r}.")
+    check_suffix(out, ".csv")
     count = 0
     with out.open("w", encoding="utf-8", errors="replace", newline="") as file:
         writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)

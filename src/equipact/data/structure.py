@@ -41,7 +41,7 @@ class Structure:
 
     @property
     def file(self) -> str:
-        """The name of the file that `source` speaks of, without its folder."""
+        """The name of the file in `source`, without its folder."""
         return PurePath(self.source.rpartition(", frame ")[0]).name
 
     def __post_init__(self) -> None:
@@ -105,5 +105,5 @@ class Structure:
         except (TypeError, ValueError):
             raise InputError(f"{self.source}: label {key!r} is not numeric: {stored!r}.") from None
         if not np.isfinite(value).all():
-            raise InputError(f"{self.source}: label {key!r} is not finite. Mend or drop the frame.")
+            raise InputError(f"{self.source}: label {key!r} is not finite. Fix or drop the frame.")
         return value

@@ -7,13 +7,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from equipact.train.inference import evaluate, predict
+    from equipact.train.pipeline import train
     from equipact.train.run import Run, load, open_run
-    from equipact.train.start import train
-    from equipact.train.use import evaluate, predict
 
 __all__ = ["Run", "evaluate", "load", "open_run", "predict", "train"]
 
-_HOME = {"train": "start", "evaluate": "use", "predict": "use"}
+_HOME = {"train": "pipeline", "evaluate": "inference", "predict": "inference"}
 
 
 def __getattr__(name: str) -> Any:

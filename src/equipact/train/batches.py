@@ -3,7 +3,6 @@
 import math
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
@@ -80,25 +79,6 @@ def training_batches(
 def _leave_signals(_worker: int) -> None:
     """Ctrl-C reaches the workers too, which must go on until the checkpoint is written."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Seed the generators of the CPU and of one device, and give them their states back after."""
-    gpus = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(gpus):
-        reseed(seed, device)
-        yield
-
-
-def reseed(seed: int, device: torch.device) -> None:
-    """Unlike `torch.manual_seed`, this leaves other GPUs alone, and takes a hundredth as long."""
-    torch.default_generator.manual_seed(seed)
-    if device.type == "cuda":
-        with torch.cuda.device(device):
-            torch.cuda.manual_seed(seed)
-    elif device.type == "mps":
-        torch.mps.manual_seed(seed)
 
 
 def device_of(model: torch.nn.Module) -> torch.device:

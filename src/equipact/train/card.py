@@ -14,19 +14,17 @@ from equipact.train.run import Run, open_run, resume_command
 from equipact.train.storage import FORMAT, read_json
 from equipact.user_code import file_in, with_file
 
-Result = Mapping[str, Any]
 
-
-def describe_result(folder: Path, metrics: Result) -> Document:
+def describe_result(folder: Path, metrics: Mapping[str, Any]) -> Document:
     """Summarise what `train` returned."""
     facts = [("trained", _length(metrics)), *_held_out(metrics), _symmetry(metrics["audit"])]
     blocks: list[Block] = [Facts(facts)]
     if not metrics["finished"]:
-        blocks.append(Paragraph(f"The time ran out. To go on, run: {resume_command(folder)}"))
+        blocks.append(Paragraph(f"--max-minutes ran out. To resume, run: {resume_command(folder)}"))
     return Document(f"{metrics['recipe']}: {folder}", blocks)
 
 
-def describe_evaluation(folder: Path, result: Result) -> Document:
+def describe_evaluation(folder: Path, result: Mapping[str, Any]) -> Document:
     """Summarise what `evaluate` returned."""
     facts = [
         ("data", f"{result['data']}, {result['samples']:,} samples"),
@@ -77,7 +75,9 @@ def model_card(folder: Path) -> tuple[Document, dict[str, Any]]:
     return Document(f"Model card: {run.folder.resolve().name}", blocks), facts
 
 
-def _subject(run: Run, settings: Result, metrics: Result) -> list[tuple[str, str]]:
+def _subject(
+    run: Run, settings: Mapping[str, Any], metrics: Mapping[str, Any]
+) -> list[tuple[str, str]]:
     facts = [
         ("recipe", run.recipe_name),
         ("model", f"{settings.get('model', 'network')}, {metrics['parameters']:,} parameters"),
@@ -98,19 +98,21 @@ def describe_classes(classes: Sequence[str]) -> str:
     return f"{len(classes):,} classes ({', '.join(classes[:10])}{', ...' * (len(classes) > 10)})"
 
 
-def _length(metrics: Result) -> str:
+def _length(metrics: Mapping[str, Any]) -> str:
     return (
         f"{metrics['steps']:,} steps ({metrics['epochs']:.4g} epochs) in {metrics['seconds']:.0f} s"
         f"{'' if metrics['finished'] else ', unfinished'}; kept step {metrics['best_step']:,}"
     )
 
 
-def _held_out(metrics: Result) -> list[tuple[str, str]]:
+def _held_out(metrics: Mapping[str, Any]) -> list[tuple[str, str]]:
     split = "test" if metrics["test"] else "validation"
     return _values(f"{split} ", metrics[split], metrics["units"])
 
 
-def _values(prefix: str, values: Result, units: Result) -> list[tuple[str, str]]:
+def _values(
+    prefix: str, values: Mapping[str, Any], units: Mapping[str, Any]
+) -> list[tuple[str, str]]:
     return [
         (
             prefix + name,
@@ -120,7 +122,7 @@ def _values(prefix: str, values: Result, units: Result) -> list[tuple[str, str]]
     ]
 
 
-def _symmetry(audit: Result | None) -> tuple[str, str]:
+def _symmetry(audit: Mapping[str, Any] | None) -> tuple[str, str]:
     if audit is None:
         return "symmetry", "not audited"
     defect = "" if audit["defect"] is None else f", defect {audit['defect']:.1e}"

@@ -11,38 +11,36 @@ from torch import Tensor, nn
 
 from equipact.errors import InputError
 from equipact.train.config import Config
-from equipact.train.optimisers import build_optimiser
+from equipact.train.optimizers import build_optimizer
 from equipact.train.storage import read_tensors, write_tensors
 
-Row = dict[str, float]
-_REMEDY = (
-    "Restore it from a copy, or start again with --overwrite. The best weights are kept apart."
-)
+LogRow = dict[str, float]
+_REMEDY = "Restore it from a copy, or start again with --overwrite. The best weights are intact."
 
 
 @dataclass
-class Progress:
-    """The numbers of a run so far. `sums` adds up the loss terms since the last validation."""
+class TrainingProgress:
+    """The counters and history of a run. `sums` adds up the loss terms since the last validation."""
 
     step: int = 0
     seconds: float = 0.0
     cpu_seconds: float = 0.0
-    sums: Row = field(default_factory=dict)
-    history: list[Row] = field(default_factory=list)
-    best: Row = field(default_factory=dict)
+    sums: LogRow = field(default_factory=dict)
+    history: list[LogRow] = field(default_factory=list)
+    best: LogRow = field(default_factory=dict)
     scaler: dict[str, Any] = field(default_factory=dict)
 
 
-class State:
-    """The model, its moving average, the optimiser, the best weights and the progress."""
+class TrainingState:
+    """The model, its moving average, the optimizer, the best weights and the progress."""
 
     def __init__(self, model: nn.Module, config: Config) -> None:
         self.model = model
         self.decay = config.ema
         self.average = copy.deepcopy(model) if config.ema else model
-        self.optimiser = build_optimiser(model, config)
+        self.optimizer = build_optimizer(model, config)
         self.best_weights: dict[str, Tensor] = {}
-        self.progress = Progress()
+        self.progress = TrainingProgress()
 
     @torch.no_grad()
     def update_average(self) -> None:
@@ -57,7 +55,7 @@ class State:
         ):
             average_buffer.copy_(buffer)
 
-    def keep_as_best(self, row: Row) -> None:
+    def keep_as_best(self, row: LogRow) -> None:
         self.progress.best = row
         weights = self.average.state_dict()
         self.best_weights = {name: value.to("cpu", copy=True) for name, value in weights.items()}
@@ -71,7 +69,7 @@ class State:
             "average": self.average.state_dict() if self.decay else {},
             "best": self.best_weights,
             **{
-                f"optimiser.{i}": slots for i, slots in self.optimiser.state_dict()["state"].items()
+                f"optimiser.{i}": slots for i, slots in self.optimizer.state_dict()["state"].items()
             },
         }
         tensors = {f"{part}/{k}": v for part, values in parts.items() for k, v in values.items()}
@@ -91,10 +89,10 @@ class State:
             raise InputError(f"{path} is not this run's checkpoint. {_REMEDY}") from error
         self.best_weights = parts.pop("best", {})
         slots = {int(part.removeprefix("optimiser.")): values for part, values in parts.items()}
-        self.optimiser.load_state_dict({**self.optimiser.state_dict(), "state": slots})
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": slots})
         # Fused Adam pairs a weight with its moments by memory order, and the file keeps no strides.
-        for weight, state in self.optimiser.state.items():
+        for weight, state in self.optimizer.state.items():
             for name, value in state.items():
                 if weight.ndim and value.shape == weight.shape:
                     state[name] = torch.empty_like(weight).copy_(value)
-        self.progress = Progress(**record)
+        self.progress = TrainingProgress(**record)

@@ -52,7 +52,7 @@ class Config(BaseModel):
     epochs: PositiveInt | None = None
     """Length of the run in passes over the training set. Replaces steps."""
     steps: PositiveInt | None = None
-    """Length of the run in optimiser steps. Replaces epochs."""
+    """Length of the run in optimizer steps. Replaces epochs."""
     batch_size: PositiveInt = 32
     """Samples per step, over all processes together."""
     optimizer: Optimizer = "adamw"

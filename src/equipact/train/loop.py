@@ -13,14 +13,15 @@ import torch
 from torch import Tensor, nn
 
 from equipact.data.run_files import CHECKPOINT, WEIGHTS
-from equipact.train.batches import InOrder, Plan, reseed, seeded, to_device, training_batches
-from equipact.train.checkpoint import Row, State
+from equipact.train.batches import InOrder, Plan, to_device, training_batches
+from equipact.train.checkpoint import LogRow, TrainingState
 from equipact.train.engine import Interrupted, TrainingError, explaining_memory_errors, on_leader
-from equipact.train.journal import Journal
-from equipact.train.optimisers import learning_rate
+from equipact.train.logger import TrainingLogger
+from equipact.train.optimizers import learning_rate
 from equipact.train.recipe import Batch, Data, Metrics
 from equipact.train.run import Run, resume_command
 from equipact.train.storage import write_tensors
+from equipact.utils.seeding import reseed, seeded
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
@@ -45,11 +46,11 @@ class _Objective(nn.Module):
 class Loop:
     """Trains one run, from its checkpoint if it has one. Only the first process writes files."""
 
-    def __init__(self, fabric: "Fabric", run: Run, data: Data, journal: Journal) -> None:
-        self.fabric, self.run, self.data, self.journal = fabric, run, data, journal
+    def __init__(self, fabric: "Fabric", run: Run, data: Data, logger: TrainingLogger) -> None:
+        self.fabric, self.run, self.data, self.logger = fabric, run, data, logger
         self.config, self.recipe = run.config, run.recipe
         self.plan = Plan.of(run.config, len(data.train), drop_last=self.recipe.drop_last)
-        self.state = State(run.new_model().to(fabric.device), run.config)
+        self.state = TrainingState(run.new_model().to(fabric.device), run.config)
         self.checkpoint = run.folder / CHECKPOINT
         self._clocks = self._read_clocks()
         self._saved_at = time.monotonic()
@@ -63,19 +64,19 @@ class Loop:
     def fit(self, deadline: float) -> None:
         """Train until the last step, or until `deadline` on the monotonic clock."""
         fabric, progress = self.fabric, self.state.progress
-        objective, optimiser = fabric.setup(_Objective(self.state.model), self.state.optimiser)
+        objective, optimizer = fabric.setup(_Objective(self.state.model), self.state.optimizer)
         fabric.strategy.precision.load_state_dict(progress.scaler or self._scaler_state())
-        with seeded(self.config.seed, fabric.device), _catching_signals() as signals, self.journal:
+        with seeded(self.config.seed, fabric.device), _catching_signals() as signals, self.logger:
             on_leader(fabric, lambda: self._save(weights=bool(self.state.best_weights)))
-            self.journal.start(self.plan, progress.step)
+            self.logger.start(self.plan, progress.step)
             steps = self.plan.indices(progress.step)
             for batch, share in training_batches(
                 self.data.train, steps, fabric.global_rank, fabric.world_size, self.config.workers
             ):
-                loss = self._step(objective, optimiser, batch, share)
-                self.journal.advance(progress.step, loss)
+                loss = self._step(objective, optimizer, batch, share)
+                self.logger.advance(progress.step, loss)
                 now = time.monotonic()
-                signal_number, out_of_time, due = self._agree(
+                signal_number, out_of_time, due = self._all_reduce_flags(
                     max(signals, default=0),
                     now >= deadline,
                     now - self._saved_at >= self.config.checkpoint_seconds,
@@ -86,7 +87,7 @@ class Loop:
                     self._saved_at, self._saved_step = time.monotonic(), progress.step
                 if signal_number:
                     raise Interrupted(
-                        f"Stopped after step {progress.step} of {self.plan.steps}. To go on, run: "
+                        f"Stopped after step {progress.step} of {self.plan.steps}. To resume, run: "
                         f"{resume_command(self.run.folder)}",
                         signal_number,
                     )
@@ -96,13 +97,13 @@ class Loop:
                 # Left out of the checkpoint, so that a resumed run still matches an unbroken one.
                 on_leader(fabric, self._validate_last)
 
-    def _step(self, objective: nn.Module, optimiser: Any, batch: Batch, share: float) -> float:
+    def _step(self, objective: nn.Module, optimizer: Any, batch: Batch, share: float) -> float:
         fabric, config, progress = self.fabric, self.config, self.state.progress
         self._seed(progress.step, fabric.global_rank)
-        for group in optimiser.param_groups:
+        for group in optimizer.param_groups:
             group["lr"] = learning_rate(config, progress.step, self.plan.steps)
         batch = to_device(batch, fabric.device, config)
-        optimiser.zero_grad()
+        optimizer.zero_grad()
         with explaining_memory_errors(config):
             terms = objective(lambda model: self.recipe.loss(model, batch))
             # Gradients are averaged over processes, whose parts of a batch may differ in size.
@@ -114,10 +115,10 @@ class Loop:
             raise self._diverged("loss", progress.step + 1)
         if config.clip:
             fabric.clip_gradients(
-                objective, optimiser, max_norm=config.clip, error_if_nonfinite=False
+                objective, optimizer, max_norm=config.clip, error_if_nonfinite=False
             )
         try:
-            optimiser.step()
+            optimizer.step()
         except torch.linalg.LinAlgError as error:  # type: ignore[attr-defined]
             # A preconditioner met a non-finite gradient.
             raise self._diverged("gradient", progress.step + 1) from error
@@ -133,7 +134,7 @@ class Loop:
         seed = int(np.random.SeedSequence([self.config.seed, *keys]).generate_state(1)[0])
         reseed(seed, self.fabric.device)
 
-    def _agree(self, *flags: int) -> list[int]:
+    def _all_reduce_flags(self, *flags: int) -> list[int]:
         """Give every process the largest of each flag, so that all act at the same step."""
         if self.fabric.world_size == 1:
             return list(flags)
@@ -160,7 +161,7 @@ class Loop:
         metrics = self._measure()
         self._add_time()
         steps = progress.sums.pop("steps", 1)
-        row: Row = {
+        row: LogRow = {
             "step": progress.step,
             "epoch": progress.step / self.plan.steps_per_epoch,
             "seconds": progress.seconds,
@@ -176,7 +177,7 @@ class Loop:
         is_best = key not in progress.best or sign * row[key] <= sign * progress.best[key]
         if is_best:
             self.state.keep_as_best(row)
-        self.journal.record(progress.history, key)
+        self.logger.record(progress.history, key)
         return is_best
 
     def _validate_and_save(self) -> None:
@@ -223,7 +224,7 @@ class Loop:
             yield
         except OSError as error:
             raise TrainingError(
-                f"{error}. Earlier files are intact. Mend that, then go on from step "
+                f"{error}. Earlier files are intact. Fix that, then resume from step "
                 f"{self._saved_step} with: {resume_command(self.run.folder)}"
             ) from error
 

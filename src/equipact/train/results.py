@@ -3,10 +3,10 @@
 from typing import Any
 
 from equipact.data import run_files as files
-from equipact.train.journal import learning_curve, write_history
+from equipact.train.inference import audit_model, measure_test, summarise_audit
+from equipact.train.logger import learning_curve, write_history
 from equipact.train.loop import Loop
 from equipact.train.storage import FORMAT, replacing, write_json
-from equipact.train.use import audit_model, measure_test, summarise_audit
 
 
 def write_results(loop: Loop) -> dict[str, Any]:

@@ -16,7 +16,6 @@ from torch import nn
 
 from equipact.data.run_files import CONFIG, RECORD, WEIGHTS
 from equipact.errors import InputError
-from equipact.train.batches import seeded
 from equipact.train.config import Config
 from equipact.train.recipe import Data, Dataset, Recipe
 from equipact.train.recipes import find_recipe
@@ -29,6 +28,7 @@ from equipact.train.storage import (
     write_json,
     write_text,
 )
+from equipact.utils.seeding import seeded
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Run:
 
     def new_model(self) -> nn.Module:
         """Build the model with the first weights that the seed gives."""
-        with seeded(self.config.seed, torch.device("cpu")):
+        with seeded(self.config.seed):
             model = self.recipe.build_model()
         return model.double() if self.config.precision == "64" else model
 

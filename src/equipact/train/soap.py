@@ -69,8 +69,8 @@ def _direction(state: dict[str, Tensor], grad: Tensor, group: dict[str, Any]) ->
         both = state["basis0"].T @ both
     if 1 in sides:
         both = both @ state["basis1"]
-    turned, mean = both
-    state["square"].lerp_(turned.square_(), 1 - beta2)
+    rotated, mean = both
+    state["square"].lerp_(rotated.square_(), 1 - beta2)
     correction = (1 - beta2**step) ** 0.5 / (1 - beta1**step)
     update: Tensor = mean.div_(state["square"].sqrt().add_(group["eps"])).mul_(correction)
     if 0 in sides:
@@ -81,13 +81,13 @@ def _direction(state: dict[str, Tensor], grad: Tensor, group: dict[str, Any]) ->
         rows = grad.T if side else grad
         state[f"covariance{side}"].addmm_(rows, rows.T, beta=beta2, alpha=1 - beta2)
         if step % group["refresh"] == 0 and (trace := state[f"covariance{side}"].trace()) > 0:
-            turn = _first_turn if step == group["refresh"] else _next_turn
-            turn(state, side, state[f"covariance{side}"] / trace)
+            refresh = _first_basis if step == group["refresh"] else _next_basis
+            refresh(state, side, state[f"covariance{side}"] / trace)
     return update
 
 
-def _first_turn(state: dict[str, Tensor], side: int, covariance: Tensor) -> None:
-    """Share Adam's variances out by eigenvalue. Carried over, they would hide the small ones."""
+def _first_basis(state: dict[str, Tensor], side: int, covariance: Tensor) -> None:
+    """Split Adam's second moments by eigenvalue. Rotating them would swamp the small ones."""
     values, vectors = (
         part.flip(-1).to(covariance) for part in torch.linalg.eigh(covariance.double())
     )
@@ -96,13 +96,13 @@ def _first_turn(state: dict[str, Tensor], side: int, covariance: Tensor) -> None
     state[f"basis{side}"] = vectors.contiguous()
 
 
-def _next_turn(state: dict[str, Tensor], side: int, covariance: Tensor) -> None:
+def _next_basis(state: dict[str, Tensor], side: int, covariance: Tensor) -> None:
     basis = state[f"basis{side}"]
     # The shift keeps directions that no gradient has touched, where QR would pick any.
-    pulled = torch.addmm(basis, covariance, basis, beta=1e-7)
-    order = (basis * pulled).sum(0).argsort(descending=True, stable=True)
-    turned = torch.linalg.qr(pulled[:, order]).Q.contiguous()
+    iterate = torch.addmm(basis, covariance, basis, beta=1e-7)
+    order = (basis * iterate).sum(0).argsort(descending=True, stable=True)
+    rotated = torch.linalg.qr(iterate[:, order]).Q.contiguous()
     # Carry Adam's variances over to the new axes, so that none starts with too small a one.
-    overlap = (turned.T @ basis).square()
+    overlap = (rotated.T @ basis).square()
     state["square"] = state["square"] @ overlap.T if side else overlap @ state["square"]
-    state[f"basis{side}"] = turned
+    state[f"basis{side}"] = rotated

@@ -50,8 +50,8 @@ def split_structures(
 ) -> list[list[Structure]]:
     """Split by the label `split`, if there is one. `test` is what `config.test` holds.
 
-    A model knows only the elements that it was trained on, so a frame that chance left out is
-    trained on after all if it has another.
+    A model knows only the elements that it was trained on, so a randomly held-out frame
+    moves to the training set if it has an element that the set lacks.
     """
     stated = np.full(len(structures), TRAIN)
     if any(_split_label(structure) is not None for structure in structures):

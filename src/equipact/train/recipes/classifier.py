@@ -21,6 +21,7 @@ from equipact.train.batches import InOrder, device_of
 from equipact.train.config import Config, Share
 from equipact.train.metrics import Means
 from equipact.train.recipe import Batch, Metrics, Recipe
+from equipact.utils.equivariance_error import equivariance_error
 
 CALIBRATION_BINS = 15
 
@@ -57,7 +58,7 @@ class ClassifierConfig(Config):
     flip: bool = False
     """Augment by left-right flips. A D(n) network has no need of it."""
     rotate: bool = False
-    """Augment by turns through any angle."""
+    """Augment by rotations through any angle."""
 
     @model_validator(mode="after")
     def _fits_the_model(self) -> Self:
@@ -124,19 +125,19 @@ class Classifier(Recipe[ConfigT]):
     def evaluate(self, model: nn.Module, batches: Iterable[Batch]) -> Metrics:
         """Add the worst relative change of an image's logits, and the share of changed classes.
 
-        The images are moved by each generator of the group's part that preserves the grid. A
-        network with none is given a quarter turn, for comparison.
+        The images are transformed by each generator of the subgroup that preserves the grid. A
+        network with none gets a 90° rotation, for comparison.
         """
         group = planar_group(model.group)  # type: ignore[arg-type]
         turns = [g for g in group.elements()[1 : group.order] if g.on_grid]
-        moves = turns[:1] + list(group.elements()[group.order :][:1])
-        moves = moves or [planar_group("C(4)").elements()[1]]
+        elements = turns[:1] + list(group.elements()[group.order :][:1])
+        elements = elements or [planar_group("C(4)").elements()[1]]
         means, defects, logits, labels = Means(), [], [], []
         for batch in batches:
             still = model(batch["image"])
-            moved = torch.stack([model(image.transform(g, batch["image"])) for g in moves])
+            moved = torch.stack([model(image.transform(g, batch["image"])) for g in elements])
             size = torch.maximum(moved.norm(dim=2), still.norm(dim=1)).clamp(min=1e-30)
-            defects.append(((moved - still).norm(dim=2) / size).max())
+            defects.append(equivariance_error(moved, still, size, dim=2).max())
             means.add(changed=(moved.argmax(2) != still.argmax(1)).any(0))
             logits.append(still.cpu())
             labels.append(batch["label"].cpu())
@@ -177,13 +178,13 @@ class Classifier(Recipe[ConfigT]):
             return images
         reach = round(config.shift * min(images.shape[2:]))
         angles = 2 * math.pi * torch.rand(count) * config.rotate
-        return turned(images, angles, torch.randint(-reach, reach + 1, (count, 2)), "reflection")
+        return rotated(images, angles, torch.randint(-reach, reach + 1, (count, 2)), "reflection")
 
 
-def turned(
+def rotated(
     images: Tensor, angles: Tensor, shifts: Tensor | None = None, fill: str = "zeros"
 ) -> Tensor:
-    """Turn each image about its centre, in radians, and shift it by pixels; bilinear."""
+    """Rotate each image about its centre, in radians, and shift it by pixels; bilinear."""
     cos, sin = angles.cos(), angles.sin()
     x, y = torch.zeros(2, len(angles)) if shifts is None else -shifts.T
     height, width = images.shape[2:]

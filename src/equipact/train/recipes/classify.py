@@ -25,7 +25,7 @@ class ClassifyConfig(ClassifierConfig, SplitConfig):
 
 
 class Classify(Classifier[ClassifyConfig]):
-    """Classify a folder or an npz file of images, with answers that no flip or turn changes."""
+    """Classify a folder or an npz file of images, invariantly to rotations and reflections."""
 
     config_type = ClassifyConfig
 

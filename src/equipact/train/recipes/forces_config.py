@@ -23,14 +23,14 @@ PRESETS: dict[str, dict[str, Any]] = {
         **{"batch_size": 32, "steps": 1_000_000, "validations": 1000},
     },
 }
-_PERCEPTRONS = {"features": 48, "layers": 3, "lr": 8e-3}
+_EGNN_OR_GNN = {"features": 48, "layers": 3, "lr": 8e-3}
 _SCHNET = {"features": 64, "layers": 4, "radial": 24, "lr": 7e-3, "weight_decay": 0.03}
-# Each model's own settings, the edges in a batch, and the edges that a default run pays for.
+# Each model's own settings, the edges in a batch, and the edges in a whole default run.
 _MODELS: dict[str, tuple[dict[str, Any], int, float]] = {
     "tfn": ({}, 600, 11e6),
-    "egnn": (_PERCEPTRONS, 600, 11e6),
+    "egnn": (_EGNN_OR_GNN, 600, 11e6),
     "schnet": (_SCHNET, 1000, 14e6),
-    "gnn": (_PERCEPTRONS, 600, 11e6),
+    "gnn": (_EGNN_OR_GNN, 600, 11e6),
 }
 _OVERHEAD_EDGES = 1000  # what a step costs beyond its edges
 _SPELLINGS = {"a": "angstrom", "å": "angstrom", "ang": "angstrom", "ha": "hartree", "ry": "rydberg"}
@@ -73,7 +73,7 @@ class ForcesConfig(NetworkConfig):
     max_order: PositiveInt = 2
     """The highest order l of the TFN's features."""
     steps: PositiveInt | None = 4000
-    """Optimiser steps. Unless given, chosen from the data so that a run takes under ten minutes."""
+    """Optimizer steps. Unless given, chosen from the data so that a run takes under ten minutes."""
     batch_size: PositiveInt = 8
     """Frames per step, over all processes together. Unless given, fewer for larger structures."""
     optimizer: Optimizer = "soap"

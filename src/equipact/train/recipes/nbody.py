@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from equipact.contracts import Contract
 from equipact.data.particles import read_particles
 from equipact.data.predictions import columns, write_table
-from equipact.dynamics import NBody as Simulator
+from equipact.dynamics import NBody
 from equipact.errors import InputError
 from equipact.models import Dense
 from equipact.train.batches import InOrder, device_of
@@ -23,7 +23,7 @@ from equipact.train.recipe import Batch, Data, Dataset, Metrics, Recipe
 from equipact.train.recipes.networks import MAX_FULL_GRAPH, MAX_GENERATED, NetworkConfig
 from equipact.train.splits import TEST, TRAIN, VALIDATION, split
 
-SIMULATORS = {"published": Simulator.published(), "clean": Simulator()}
+SIMULATORS = {"published": NBody.published(), "clean": NBody()}
 SIMULATED, HELD_OUT = 3000, 2000
 
 
@@ -98,7 +98,7 @@ class ParticleModel(nn.Module):
         return torch.stack([product, coulomb, coasted, *map(torch.asinh, motion)], dim=-1)
 
 
-class NBody(Recipe[NBodyConfig]):
+class NBodyRecipe(Recipe[NBodyConfig]):
     """Predict where charged particles will be, on simulated systems or on your own."""
 
     config_type = NBodyConfig
@@ -115,7 +115,7 @@ class NBody(Recipe[NBodyConfig]):
     @classmethod
     def prepare(cls, config: NBodyConfig) -> Data:
         if config.data is None:
-            simulator: Simulator | None = SIMULATORS[config.simulator]
+            simulator: NBody | None = SIMULATORS[config.simulator]
             arrays = _simulate(config)
         else:
             arrays = read_particles(config.data, MAX_FULL_GRAPH, labelled=True)
@@ -205,7 +205,7 @@ def _simulate(config: NBodyConfig) -> dict[str, np.ndarray]:
     return {**arrays, "split": stated}
 
 
-def _simulator_of(arrays: Mapping[str, np.ndarray], horizon: int) -> Simulator | None:
+def _simulator_of(arrays: Mapping[str, np.ndarray], horizon: int) -> NBody | None:
     """Return the built-in simulator that reproduces a file's labels, if one does.
 
     It can then supply the later velocities, which the published set lacks and rollouts need.

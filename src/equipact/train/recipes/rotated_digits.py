@@ -1,4 +1,4 @@
-"""Digits turned through random angles: the experiment of arXiv 1602.07576."""
+"""Rotated MNIST: the experiment of arXiv 1602.07576."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,7 +18,7 @@ from equipact.train.recipes.classifier import (
     ClassifierConfig,
     ModelName,
     labelled,
-    turned,
+    rotated,
 )
 
 
@@ -41,7 +41,7 @@ class RotatedDigitsConfig(ClassifierConfig):
 
 
 class RotatedDigits(Classifier[RotatedDigitsConfig]):
-    """Classify MNIST digits, each turned once through a random angle."""
+    """Classify MNIST digits, each rotated once by a random angle."""
 
     config_type = RotatedDigitsConfig
     model_defaults: ClassVar = {"steerable": {"dropout": 0.1}}
@@ -60,7 +60,7 @@ class RotatedDigits(Classifier[RotatedDigitsConfig]):
                 "y_train, x_test and y_test. For other images, use the recipe classify."
             )
         count = config.samples + config.validation_samples
-        digits = _turned_once(images.split("train"), count, [config.split_seed, 0])
+        digits = _rotated_once(images.split("train"), count, [config.split_seed, 0])
         if config.validation_samples >= len(digits):
             raise InputError(
                 f"Holding out {config.validation_samples:,} of {len(digits):,} digits leaves none "
@@ -70,11 +70,11 @@ class RotatedDigits(Classifier[RotatedDigitsConfig]):
         train, validation = (Subset(digits, part) for part in parts)
         test = None
         if config.test_samples:
-            test = _turned_once(images.split("test"), config.test_samples, [config.split_seed, 1])
+            test = _rotated_once(images.split("test"), config.test_samples, [config.split_seed, 1])
         return Data(train, validation or None, test, cls.metadata_of(images))
 
 
-def _turned_once(images: ImageSet, count: int, seed: list[int]) -> TensorSet:
+def _rotated_once(images: ImageSet, count: int, seed: list[int]) -> TensorSet:
     batch = images.batch(np.arange(min(count, len(images))))
     angles = np.random.default_rng(seed).uniform(0, 2 * np.pi, len(batch["image"]))
-    return TensorSet({**batch, "image": turned(batch["image"], torch.from_numpy(angles))})
+    return TensorSet({**batch, "image": rotated(batch["image"], torch.from_numpy(angles))})

@@ -14,12 +14,12 @@ from torch import Tensor, nn
 from equipact.data import ImageSet, read_images
 from equipact.data.image_set import UNLABELLED
 from equipact.errors import InputError
-from equipact.ssl.augment import Augment
-from equipact.ssl.backbones import RESNETS, build_encoder
-from equipact.ssl.classifiers import NEIGHBOURS, neighbour_accuracy
-from equipact.ssl.heads import Method
-from equipact.ssl.learner import Learner, TrainedEncoder
-from equipact.ssl.losses import TEMPERATURE, spread
+from equipact.ssl.augment.views import Augment
+from equipact.ssl.evaluation.classifiers import NEIGHBOURS, neighbour_accuracy
+from equipact.ssl.model.backbones import RESNETS, build_encoder
+from equipact.ssl.model.heads import Method
+from equipact.ssl.model.learner import Learner, TrainedEncoder
+from equipact.ssl.model.losses import TEMPERATURE, spread
 from equipact.train.config import Config, Precision, Share
 from equipact.train.metrics import Means
 from equipact.train.recipe import Batch, Data, Dataset, Metrics, Recipe

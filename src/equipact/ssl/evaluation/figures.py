@@ -1,14 +1,14 @@
 """The plots of an evaluation."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from torch import Tensor
 
 from equipact.render import Picture, plots
-from equipact.ssl.results import History
 
 TASKS = ("invariant", "equivariant")
+History = Sequence[Mapping[str, float]]
 
 
 def routing(weights: Mapping[str, list[list[float]]]) -> Picture:
@@ -51,7 +51,7 @@ def convergence(histories: Mapping[str, History]) -> Picture:
 def retrieval(
     name: str, spaces: Mapping[str, list[list[str]]], thumbnails: Mapping[str, Tensor]
 ) -> Picture:
-    """A row for each space. In each panel the query stands apart, left of its neighbours."""
+    """A row for each space. In each panel the query is left of its nearest neighbours."""
     queries = len(spaces["encoder"])
     figure = plots.figure(9, 0.35 + 0.5 * len(spaces))
     for query, axes in enumerate(figure.subplots(1, queries, gridspec_kw={"wspace": 0.08})):

@@ -1,6 +1,5 @@
 """What `evaluate` returns."""
 
-import os
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -9,14 +8,15 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from equipact import render
-from equipact.ssl.classifiers import Accuracy
-from equipact.ssl.detection import Detection
-from equipact.ssl.equivariance import Equivariance
-from equipact.ssl.specialisation import Specialisation
+from equipact.render import Document, Reportable
+from equipact.ssl.evaluation.classifiers import Accuracy
+from equipact.ssl.evaluation.detection import Detection
+from equipact.ssl.evaluation.equivariance import Equivariance
+from equipact.ssl.evaluation.figures import History
+from equipact.ssl.evaluation.report import describe
+from equipact.ssl.evaluation.specialisation import Specialisation
 
 FORMAT = 1
-History = Sequence[Mapping[str, float]]
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Scores:
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Evaluation(Reportable):
     """The scores of some encoders on the same images and views. `str` gives the tables.
 
     `images` is how many were probed for R, P and redundancy. `notes` say what was left out.
@@ -75,15 +75,5 @@ class Evaluation:
             data["encoders"][name]["mean_rank"] = self.mean_ranks.get(name)
         return {"format": FORMAT, **data}
 
-    def document(self, *, pictures: bool = True) -> render.Document:
-        from equipact.ssl.report import describe
-
+    def document(self, *, pictures: bool = True) -> Document:
         return describe(self, pictures=pictures)
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the report as .html, .md, .txt or .json."""
-        pictures = render.report_format(path) in (".html", ".md")
-        render.save(self.document(pictures=pictures), self.to_dict(), path)
-
-    def __str__(self) -> str:
-        return render.to_text(self.document(pictures=False))

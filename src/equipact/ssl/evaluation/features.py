@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from equipact.data import ImageSet
 from equipact.data.predictions import write_table
 from equipact.errors import ModelError, users_code
-from equipact.ssl.encoders import frozen, like_weights, pooled
+from equipact.ssl.model.encoders import frozen, like_weights, pooled
 
 _PIXELS_AT_ONCE = 2**19
 

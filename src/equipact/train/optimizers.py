@@ -1,4 +1,4 @@
-"""The optimiser and its learning-rate schedule, as a config describes them."""
+"""The optimizer and its learning-rate schedule, as a config describes them."""
 
 import math
 
@@ -8,7 +8,7 @@ from torch import nn
 from equipact.train.config import Config
 
 
-def build_optimiser(model: nn.Module, config: Config) -> torch.optim.Optimizer:
+def build_optimizer(model: nn.Module, config: Config) -> torch.optim.Optimizer:
     parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
     if config.optimizer == "sgd":
         return torch.optim.SGD(

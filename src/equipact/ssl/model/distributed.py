@@ -1,4 +1,4 @@
-"""What makes several processes compute the gradient of one: shared negatives and batch norm."""
+"""Differentiable all-gather of negatives, and synchronised batch norm on any device."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext

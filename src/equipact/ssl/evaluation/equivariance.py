@@ -1,4 +1,4 @@
-"""How much of a view's change an encoder keeps, as measured by two linear probes."""
+"""R-equivariance and P-equivariance: two linear probes of an encoder on augmented views."""
 
 from dataclasses import dataclass
 
@@ -8,14 +8,14 @@ from torch.nn.functional import cosine_similarity
 
 from equipact.data import ImageSet
 from equipact.errors import InputError
-from equipact.ssl.augment import PARAMETERS, Augment
-from equipact.ssl.classifiers import standardised
-from equipact.ssl.features import encode, image_batches
+from equipact.ssl.augment.views import PARAMETERS, Augment
+from equipact.ssl.evaluation.features import encode, image_batches
+from equipact.utils.regression import Ridge
 
 FEWEST_IMAGES = 10
 # Few images get more views each, up to this many pairs in all.
 PAIRS, MOST_VIEWS = 10_000, 16
-RIDGES = tuple(10.0**power for power in range(-5, 4))
+PENALTIES = tuple(10.0**power for power in range(-5, 4))
 
 
 @dataclass(frozen=True)
@@ -72,18 +72,11 @@ def probe_equivariance(originals: Tensor, views: Tensor, scores: Tensor) -> Equi
 def _held_out(inputs: Tensor, targets: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Return the predictions and the targets of the last fifth, and the mean of the other targets.
 
-    The ridge is chosen on the fourth fifth, and the regression is then refitted on four.
+    The penalty is chosen on the fourth fifth, and the regression is then refitted on four.
     """
     fifth = len(inputs) // 5 * inputs.shape[1]
     x, y = inputs.flatten(0, 1).double(), targets.flatten(0, 1).double()
-    trials = _ridge(x[: -2 * fifth], y[: -2 * fifth], x[-2 * fifth : -fifth], RIDGES)
-    errors = [float((trial - y[-2 * fifth : -fifth]).square().sum()) for trial in trials]
-    best = RIDGES[errors.index(min(errors))]
-    return _ridge(x[:-fifth], y[:-fifth], x[-fifth:], (best,))[0], y[-fifth:], y[:-fifth].mean(0)
-
-
-def _ridge(x: Tensor, y: Tensor, others: Tensor, ridges: tuple[float, ...]) -> list[Tensor]:
-    x, others = standardised(x, others)
-    variances, axes = torch.linalg.eigh(x.T @ x / len(x))
-    rotated, moments = others @ axes, axes.T @ (x.T @ y / len(x))
-    return [rotated @ (moments / (variances[:, None] + ridge)) + y.mean(0) for ridge in ridges]
+    trial, rows = Ridge(x[: -2 * fifth], y[: -2 * fifth]), slice(-2 * fifth, -fifth)
+    best = min(PENALTIES, key=lambda p: (trial.predictor(p)(x[rows]) - y[rows]).norm().item())
+    ridge = Ridge(x[:-fifth], y[:-fifth])
+    return ridge.predictor(best)(x[-fifth:]), y[-fifth:], ridge.mean

@@ -8,7 +8,7 @@ from torch import nn
 
 from equipact import user_code
 from equipact.errors import InputError, require, suggest
-from equipact.ssl.encoders import Encoder, SmallEncoder
+from equipact.ssl.model.encoders import Encoder, SmallEncoder
 
 RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152")
 _OTHER_FORMS = "timm:NAME, group:D(4) or file.py:factory"

@@ -1,13 +1,18 @@
 """An evaluation as a report: tables, and with `pictures` the plots."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from equipact.render import Block, Bullets, Document, Facts, Heading, Paragraph, Table
-from equipact.ssl import figures
-from equipact.ssl.augment import PARAMETERS
-from equipact.ssl.classifiers import EPISODES, WAYS, Accuracy
-from equipact.ssl.heads import EMBEDDING
-from equipact.ssl.results import Evaluation
+from equipact.ssl.augment.views import PARAMETERS
+from equipact.ssl.evaluation import figures
+from equipact.ssl.evaluation.classifiers import EPISODES, WAYS, Accuracy
+from equipact.ssl.model.heads import EMBEDDING
+
+if TYPE_CHECKING:
+    from equipact.ssl.evaluation.results import Evaluation
 
 _MOST_DATA_COLUMNS = 4
 

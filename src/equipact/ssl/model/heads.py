@@ -1,4 +1,4 @@
-"""Experts, routers and the predictor: all that the methods differ in."""
+"""Projection heads: experts, routers and the equivariance predictor."""
 
 from typing import Literal, NamedTuple, get_args
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from equipact.errors import InputError, suggest
-from equipact.ssl.augment import PARAMETERS
+from equipact.ssl.augment.views import PARAMETERS
 
 Method = Literal["simclr", "equimod", "equimod-published", "star-ss", "star-mmoe"]
 METHODS: tuple[str, ...] = get_args(Method)
@@ -22,7 +22,7 @@ FIXED_ROUTES = {
 
 
 class Experts(nn.Module):
-    """`count` perceptrons side by side: (B, features) to (B, count, size).
+    """`count` MLPs in parallel: (B, features) to (B, count, size).
 
     Each is Linear, batch norm and ReLU twice at the input's width, then Linear(features, size),
     and with `normalise` a last batch norm. They run as three batched products.
@@ -126,7 +126,7 @@ class Head(nn.Module):
 class Predictor(nn.Module):
     """A view's embedding from the original's and the view's z-scored parameters: (B, size).
 
-    `z + phi([z, psi(a)])`, with psi linear and phi a perceptron with two hidden layers of 512.
+    `z + phi([z, psi(a)])`, with psi linear and phi an MLP with two hidden layers of 512.
     With `residual=False` it is EquiMod's own: `BatchNorm(Linear([z, psi(a)]))`.
 
     >>> Predictor()(torch.randn(5, 128), torch.randn(5, 11)).shape

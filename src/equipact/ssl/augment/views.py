@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from equipact.errors import InputError
-from equipact.ssl.colour import jitter_, luminance
-from equipact.ssl.geometry import blur, crop_and_flip
+from equipact.ssl.augment.colour import jitter_, luminance
+from equipact.ssl.augment.geometry import blur, crop_and_flip
 
 PARAMETERS = (
     *("top", "left", "height", "width", "flip"),

@@ -22,13 +22,13 @@ def jitter_(images: Tensor, factors: Tensor) -> Tensor:
         return images
     grey = luminance(images).mul_(1 - saturation)
     images.mul_(saturation).add_(grey).clamp_(0, 1)
-    return _turn_hue_(images, hue)
+    return _shift_hue_(images, hue)
 
 
-def _turn_hue_(images: Tensor, turns: Tensor) -> Tensor:
-    """The result of a trip through HSV, with no division, remainder or branch.
+def _shift_hue_(images: Tensor, turns: Tensor) -> Tensor:
+    """Shift the hue as a conversion to HSV and back would, with no division, remainder or branch.
 
-    A turn keeps a pixel's largest and smallest channel, so the pixel moves along a hexagon whose
+    A hue shift keeps a pixel's largest and smallest channel, so the pixel moves along a hexagon whose
     sides are one chroma long. A channel is at its largest within one side of its own corner, and
     falls to its smallest over the next side.
     """

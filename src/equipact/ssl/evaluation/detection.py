@@ -13,8 +13,9 @@ from torch import Tensor, nn
 
 from equipact.data import read_image
 from equipact.errors import require
-from equipact.ssl.maps import feature_map, find_stage
-from equipact.ssl.voc import Scene, Scenes
+from equipact.ssl.evaluation.feature_maps import feature_map, find_stage
+from equipact.ssl.evaluation.voc import Scene, Scenes
+from equipact.utils.seeding import seeded
 
 SIDE, EPOCHS = 320, 4
 ANCHORS = (1 / 16, 1 / 8, 1 / 4, 1 / 2, 0.8)  # As shares of the shorter side.
@@ -34,8 +35,8 @@ class Detection:
 
 
 @dataclass(frozen=True)
-class _Seen:
-    """A scene as the encoder saw it. `scale` takes the file's box corners to the resized image."""
+class _FeatureMap:
+    """A scene's features. `scale` takes the file's box corners to the resized image."""
 
     features: Tensor
     size: tuple[int, int]
@@ -47,21 +48,23 @@ class _Backbone:
 
     def __init__(self, encoder: nn.Module, side: int, scenes: Sequence[Scene]) -> None:
         self.encoder, self.side, self.stage = encoder, side, find_stage(encoder)
-        self.kept: dict[tuple[int, bool], _Seen] = {}
-        self.kept_bytes = 0
+        self.cache: dict[tuple[int, bool], _FeatureMap] = {}
+        self.cached_bytes = 0
         sample = scenes[:: math.ceil(len(scenes) / _CALIBRATION_IMAGES)]
-        pixels = torch.cat([self._see(s, False).features[0].flatten(1) for s in sample], dim=1)
+        pixels = torch.cat([self._encode(s, False).features[0].flatten(1) for s in sample], dim=1)
         deviation, self.mean = torch.std_mean(pixels[:, :, None], dim=1, keepdim=True)
         # A channel that is nearly dead in the sample must not be blown up in other images.
         self.deviation = deviation.clamp(min=0.1 * float(deviation.mean()) or 1)
 
-    def __call__(self, scene: Scene, flip: bool) -> _Seen:
-        seen = self._see(scene, flip)
-        return _Seen((seen.features - self.mean) / self.deviation, seen.size, seen.scale)
+    def __call__(self, scene: Scene, flip: bool) -> _FeatureMap:
+        encoded = self._encode(scene, flip)
+        return _FeatureMap(
+            (encoded.features - self.mean) / self.deviation, encoded.size, encoded.scale
+        )
 
-    def _see(self, scene: Scene, flip: bool) -> _Seen:
-        if (id(scene), flip) in self.kept:
-            return self.kept[id(scene), flip]
+    def _encode(self, scene: Scene, flip: bool) -> _FeatureMap:
+        if (id(scene), flip) in self.cache:
+            return self.cache[id(scene), flip]
         image = read_image(scene.image, channels=3)
         height, width = image.shape[1:]
         factor = min(self.side / min(height, width), 2 * self.side / max(height, width))
@@ -72,11 +75,11 @@ class _Backbone:
         )[0]
         features = feature_map(self.encoder, self.stage, image.flip(2) if flip else image)
         scale = features.new_tensor([columns / width, rows / height] * 2)
-        seen = _Seen(features, (rows, columns), scale)
-        if self.kept_bytes + features.nbytes <= CACHE_BYTES:
-            self.kept[id(scene), flip] = seen
-            self.kept_bytes += features.nbytes
-        return seen
+        encoded = _FeatureMap(features, (rows, columns), scale)
+        if self.cached_bytes + features.nbytes <= CACHE_BYTES:
+            self.cache[id(scene), flip] = encoded
+            self.cached_bytes += features.nbytes
+        return encoded
 
 
 class _Detector(nn.Module):
@@ -101,12 +104,14 @@ class _Detector(nn.Module):
             box_batch_size_per_image=REGIONS,
         )
 
-    def forward(self, seen: _Seen, target: Mapping[str, Tensor] | None = None) -> Any:
+    def forward(self, encoded: _FeatureMap, target: Mapping[str, Tensor] | None = None) -> Any:
         """Return the loss in training, and else the boxes, labels and scores."""
-        shape_only = seen.features.new_zeros(()).expand(1, 3, *seen.size)
-        maps, targets = {"0": seen.features}, target and [target]
-        proposals, first = self.model.rpn(self.image_list(shape_only, [seen.size]), maps, targets)
-        found, second = self.model.roi_heads(maps, proposals, [seen.size], targets)
+        shape_only = encoded.features.new_zeros(()).expand(1, 3, *encoded.size)
+        maps, targets = {"0": encoded.features}, target and [target]
+        proposals, first = self.model.rpn(
+            self.image_list(shape_only, [encoded.size]), maps, targets
+        )
+        found, second = self.model.roi_heads(maps, proposals, [encoded.size], targets)
         return sum([*first.values(), *second.values()]) if self.training else found[0]
 
 
@@ -116,17 +121,14 @@ def measure_detection(
     """Train on images whose shorter side is `side`, with flips, and score the test scenes."""
     backbone = _Backbone(encoder, side, scenes.train)
     device = backbone.mean.device
-    with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
-        torch.default_generator.manual_seed(seed)
-        if device.type == "cuda":
-            torch.cuda.default_generators[device.index].manual_seed(seed)
+    with seeded(seed, device), torch.enable_grad():
         detector = _Detector(len(backbone.mean), len(scenes.classes), side).to(device)
         _fit(detector, backbone, scenes, epochs, np.random.default_rng(seed))
     detector.eval().requires_grad_(False)
     found = []
     for scene in scenes.test:
-        result = detector(seen := backbone(scene, False))
-        found.append({**result, "boxes": result["boxes"] / seen.scale})
+        result = detector(encoded := backbone(scene, False))
+        found.append({**result, "boxes": result["boxes"] / encoded.scale})
     return average_precision(found, scenes)
 
 
@@ -135,23 +137,27 @@ def _fit(
 ) -> None:
     order = np.concatenate([rng.permutation(len(scenes.train)) for _ in range(epochs)])
     steps = np.array_split(order, math.ceil(len(order) / IMAGES_PER_STEP))
-    optimiser = torch.optim.AdamW(detector.parameters(), LEARNING_RATE, fused=True)
+    optimizer = torch.optim.AdamW(detector.parameters(), LEARNING_RATE, fused=True)
     for step, rows in enumerate(steps):
         done = (step + 0.5) / len(steps)
-        optimiser.param_groups[0]["lr"] = LEARNING_RATE * min(done / WARMUP, 1 - done)
-        optimiser.zero_grad()
+        optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(done / WARMUP, 1 - done)
+        optimizer.zero_grad()
         for row in rows:
             scene, flip = scenes.train[row], bool(rng.integers(2))
-            seen = backbone(scene, flip)
-            (detector(seen, _target(scene, seen, flip, scenes.classes)) / len(rows)).backward()
-        optimiser.step()
+            encoded = backbone(scene, flip)
+            (
+                detector(encoded, _target(scene, encoded, flip, scenes.classes)) / len(rows)
+            ).backward()
+        optimizer.step()
 
 
-def _target(scene: Scene, seen: _Seen, flip: bool, classes: list[str]) -> dict[str, Tensor]:
+def _target(
+    scene: Scene, encoded: _FeatureMap, flip: bool, classes: list[str]
+) -> dict[str, Tensor]:
     clear = [box for box in scene.boxes if not box.difficult]
-    boxes = seen.scale.new_tensor([box.corners for box in clear]).view(-1, 4) * seen.scale
+    boxes = encoded.scale.new_tensor([box.corners for box in clear]).view(-1, 4) * encoded.scale
     if flip:
-        boxes[:, [0, 2]] = seen.size[1] - boxes[:, [2, 0]]
+        boxes[:, [0, 2]] = encoded.size[1] - boxes[:, [2, 0]]
     labels = [1 + classes.index(box.name) for box in clear]
     return {"boxes": boxes, "labels": boxes.new_tensor(labels, dtype=torch.int64)}
 

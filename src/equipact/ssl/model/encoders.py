@@ -37,7 +37,7 @@ class SmallEncoder(nn.Sequential):
 
 
 class Encoder(nn.Module):
-    """A backbone behind the normalisation that it expects: (B, 3, H, W) in [0, 1] to (B, d).
+    """A backbone with its input normalisation: (B, 3, H, W) in [0, 1] to (B, d).
 
     >>> Encoder(SmallEncoder(4))(torch.rand(2, 3, 32, 32)).shape
     torch.Size([2, 32])
@@ -88,7 +88,7 @@ def like_weights(images: Tensor, module: nn.Module) -> Tensor:
 
 @contextmanager
 def frozen(module: nn.Module) -> Iterator[None]:
-    """Run a module in eval mode without gradients, and then give each part its own mode back."""
+    """Run a module in eval mode without gradients, and restore each submodule's mode after."""
     modes = {part: part.training for part in module.modules()}
     module.eval()
     try:
@@ -109,6 +109,6 @@ def feature_width(encoder: nn.Module, channels: int, size: int) -> int:
         except Exception as error:  # The user's own forward may raise anything.
             raise ModelError(
                 f"The encoder cannot take {channels} x {size} x {size} images: "
-                f"{type(error).__name__}: {error}\nMend it, or give the size that it was built for."
+                f"{type(error).__name__}: {error}\nFix it, or give the size that it was built for."
             ) from error
     return pooled(output).shape[1]

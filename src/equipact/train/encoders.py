@@ -1,31 +1,30 @@
-"""From a command-line word to an image encoder, and from `evaluate`'s flags to its report."""
+"""Open image encoders from runs, exports or names, and choose the data to evaluate them on."""
 
 import csv
-import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
-import torch
 from torch import nn
 
 from equipact import ssl
-from equipact.cli.embed import EncoderOptions
-from equipact.cli.loading import read_state
 from equipact.data import ImageSet, read_images
+from equipact.data.arrays import read_state_dict
 from equipact.data.image_set import SPLITS
 from equipact.data.run_files import HISTORY, RECORD
 from equipact.errors import InputError
-from equipact.ssl import tasks
-from equipact.ssl.backbones import RESNETS, check_trusted, import_factory
-from equipact.ssl.exports import read_export
-from equipact.ssl.learner import TrainedEncoder
-from equipact.ssl.results import History
+from equipact.ssl.evaluation import datasets
+from equipact.ssl.evaluation.figures import History
+from equipact.ssl.model.backbones import RESNETS, check_trusted, import_factory
+from equipact.ssl.model.exports import read_export
+from equipact.ssl.model.learner import TrainedEncoder
+from equipact.train.encoder_options import EncoderOptions
+from equipact.train.inference import check_split, own_data
 from equipact.train.run import Run, open_run, usable_device
-from equipact.train.use import check_split, own_data
 from equipact.user_code import names_file
+from equipact.utils.seeding import seeded
 
 USUAL_SIZE = 224
 ENOUGH_IMAGES = 1000
@@ -33,7 +32,7 @@ _CLASSIFIERS = ("fc.", "head.", "classifier.")
 
 
 @dataclass(frozen=True)
-class Opened:
+class LoadedEncoder:
     """An encoder, the side of its images, and a way to build it with random weights."""
 
     encoder: nn.Module
@@ -42,40 +41,43 @@ class Opened:
     run: Run | None = None
 
 
-def is_encoder(word: str) -> bool:
-    path = Path(word).expanduser()
+def is_encoder(reference: str) -> bool:
+    path = Path(reference).expanduser()
     if path.is_dir():
         return (path / RECORD).is_file() and open_run(path).recipe_name == "star"
     is_file = path.suffix.lower() == ".safetensors"
-    kind = word.casefold().partition(":")[0]
-    return is_file or names_file(word) or kind in ("small", "group", "timm", *RESNETS)
+    kind = reference.casefold().partition(":")[0]
+    return is_file or names_file(reference) or kind in ("small", "group", "timm", *RESNETS)
 
 
 def open_encoders(
-    words: Sequence[str], device: str, weights: Path | None, trusted: Sequence[str]
-) -> list[Opened]:
-    """Run the `trusted` factories' files, and open each word. `weights` belong to the first."""
+    references: Sequence[str], device: str, weights: Path | None, trusted: Sequence[str]
+) -> list[LoadedEncoder]:
+    """Run the `trusted` factories' files, and open each reference. `weights` belong to the first."""
     if trusted:
-        check_trusted(trusted, [_encoder_of(word) for word in words])
+        check_trusted(trusted, [_encoder_of(reference) for reference in references])
     for factory in trusted:
         import_factory(factory)
-    return [_open(word, device, None if place else weights) for place, word in enumerate(words)]
+    return [
+        _open(reference, device, None if place else weights)
+        for place, reference in enumerate(references)
+    ]
 
 
-def _encoder_of(word: str) -> str:
-    path = Path(word).expanduser()
-    if path.is_dir() or not is_encoder(word):
+def _encoder_of(reference: str) -> str:
+    path = Path(reference).expanduser()
+    if path.is_dir() or not is_encoder(reference):
         return str(open_run(path).config.model_dump().get("encoder", "none"))
-    return read_export(path)[0] if path.suffix.lower() == ".safetensors" else word
+    return read_export(path)[0] if path.suffix.lower() == ".safetensors" else reference
 
 
-def _open(word: str, device: str, weights: Path | None) -> Opened:
+def _open(reference: str, device: str, weights: Path | None) -> LoadedEncoder:
     """Open a star run, an exported file, or a name. Torchvision's and timm's come pretrained."""
-    path, name, width, size = Path(word).expanduser(), word, None, USUAL_SIZE
-    is_run = path.is_dir() or not is_encoder(word)
+    path, name, width, size = Path(reference).expanduser(), reference, None, USUAL_SIZE
+    is_run = path.is_dir() or not is_encoder(reference)
     is_export = path.suffix.lower() == ".safetensors"
     if weights and (is_run or is_export):
-        raise InputError(f"{word} has its own weights. --weights is for an encoder's name.")
+        raise InputError(f"{reference} has its own weights. --weights is for an encoder's name.")
     if is_run:
         run = open_run(path)
         if run.recipe_name != "star":
@@ -83,19 +85,17 @@ def _open(word: str, device: str, weights: Path | None) -> Opened:
                 f"{path} is a run of {run.recipe_name}, and only star trains encoders."
             )
         model = cast(TrainedEncoder, run.load_model(device))
-        return Opened(model, model.size, lambda: _bare(run.new_model()).to(device), run)
+        return LoadedEncoder(model, model.size, lambda: _bare(run.new_model()).to(device), run)
     if is_export:
         (name, width, size), weights = read_export(path), path
     else:
-        import_factory(word)
+        import_factory(reference)
     downloads = weights is None and name.casefold().partition(":")[0] in ("timm", *RESNETS)
 
     def build(pretrained: bool = False) -> ssl.Encoder:
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
-            return ssl.build_encoder(name, width=width, pretrained=pretrained).to(
-                usable_device(device)
-            )
+        with seeded(0):
+            encoder = ssl.build_encoder(name, width=width, pretrained=pretrained)
+        return encoder.to(usable_device(device))
 
     encoder = build(downloads)
     if not is_export and name.casefold().startswith("timm:"):
@@ -104,7 +104,7 @@ def _open(word: str, device: str, weights: Path | None) -> Opened:
         _load(encoder.backbone, weights, name)
     # A factory may load weights of its own, so what it returns is no untrained baseline.
     has_twin = (weights or downloads) and not names_file(name)
-    return Opened(encoder, size, build if has_twin else None)
+    return LoadedEncoder(encoder, size, build if has_twin else None)
 
 
 def _bare(model: nn.Module) -> nn.Module:
@@ -113,7 +113,7 @@ def _bare(model: nn.Module) -> nn.Module:
 
 def _load(backbone: nn.Module, weights: Path, name: str) -> None:
     own = backbone.state_dict()
-    state = read_state(weights).items()
+    state = read_state_dict(weights).items()
     try:
         backbone.load_state_dict(
             {k: v for k, v in state if k in own or not k.startswith(_CLASSIFIERS)}
@@ -123,17 +123,24 @@ def _load(backbone: nn.Module, weights: Path, name: str) -> None:
 
 
 def evaluate_encoders(
-    word: str, data: Path | None, split: str | None, device: str, options: EncoderOptions
+    reference: str,
+    data: Path | None = None,
+    split: str | None = None,
+    device: str = "cpu",
+    options: EncoderOptions | None = None,
+    progress: Callable[[str], object] = lambda _: None,
 ) -> ssl.Evaluation:
+    """Evaluate as `equipact evaluate` does. Without `data`, a run's own images are probed."""
+    options = options or EncoderOptions()
     check_split(split, data)
     first, *others = open_encoders(
-        [word, *options.against], device, options.weights, options.encoder
+        [reference, *options.against], device, options.weights, options.encoder
     )
     if split and first.run is None:
         raise InputError(
-            f"--split chooses from a run's own data, and {word} is no run. Use --data."
+            f"--split chooses from a run's own data, and {reference} is no run. Use --data."
         )
-    opened = dict(zip(_labels([word, *options.against]), [first, *others], strict=True))
+    opened = dict(zip(_labels([reference, *options.against]), [first, *others], strict=True))
     encoders = {name: each.encoder for name, each in opened.items()}
     if options.untrained and first.untrained:
         encoders["untrained" + " twin" * ("untrained" in encoders)] = first.untrained()
@@ -141,11 +148,15 @@ def evaluate_encoders(
     transfer, few_shot = _named(options.transfer), _named(options.few_shot)
     notes: list[str] = []
     if options.suite:
-        for sets, names in ((transfer, tasks.TRANSFER_SUITE), (few_shot, tasks.FEW_SHOT_SUITE)):
-            found, missing = tasks.read_suite(options.suite, names)
+        for sets, names in (
+            (transfer, datasets.TRANSFER_SUITE),
+            (few_shot, datasets.FEW_SHOT_SUITE),
+        ):
+            found, missing = datasets.read_suite(options.suite, names)
             sets.update(found)
             notes += [f"Not run: {reason}" for reason in missing]
-    sys.stderr.writelines(f"{note}\n" for note in notes)
+    for note in notes:
+        progress(note)
     asked = transfer or few_shot or options.detection or options.suite
     labelled = images
     if images is None and first.run is not None:
@@ -157,7 +168,7 @@ def evaluate_encoders(
             notes.append(f"R, P and the experts were not measured. {error}")
     if labelled and labelled.classes and not asked:
         try:
-            tasks.Splits.of("the data", labelled)
+            datasets.Splits.of("the data", labelled)
             transfer["own labels"] = labelled
         except InputError as error:
             notes.append(f"Not run: {error}")
@@ -171,7 +182,7 @@ def evaluate_encoders(
         detection_size=options.detection_size,
         detection_epochs=options.detection_epochs,
         seed=options.seed,
-        progress=lambda text: print(text, file=sys.stderr),
+        progress=progress,
     )
     for name, each in opened.items():
         if each.run is not None:
@@ -180,18 +191,18 @@ def evaluate_encoders(
     return replace(evaluation, notes=notes)
 
 
-def _labels(words: Sequence[str]) -> list[str]:
+def _labels(references: Sequence[str]) -> list[str]:
     """Name the encoders by their last path parts, unless those are alike."""
-    if len(set(words)) < len(words):
+    if len(set(references)) < len(references):
         raise InputError("An encoder is given twice. Take one out of --against.")
-    short = [Path(word).resolve().name for word in words]
-    return short if len(set(short)) == len(short) else list(words)
+    short = [Path(reference).resolve().name for reference in references]
+    return short if len(set(short)) == len(short) else list(references)
 
 
 def _named(sources: Sequence[str]) -> dict[str, ImageSet]:
     sets: dict[str, ImageSet] = {}
     for source in sources:
-        name, images = tasks.read_task(source)
+        name, images = datasets.read_task(source)
         sets[source if name in sets else name] = images
     return sets
 
@@ -200,14 +211,14 @@ def _own_images(run: Run, split: str | None, notes: list[str]) -> tuple[ImageSet
     """Return the images to draw views of, and all of the run's images in a probe's splits."""
     data = own_data(run)
     parts = {name: cast(ImageSet, getattr(data, name)) for name in SPLITS}
-    whole = tasks.with_splits(*parts.items())
+    whole = datasets.with_splits(*parts.items())
     probed = whole if _suits_a_probe(whole) else _as_stated(parts.values())
     if split or len(data.test or ()) >= ENOUGH_IMAGES:
         return parts[split or "test"], probed
     notes.append(
         f"The run's test split has only {len(parts['test']):,} images, so R, P and the experts "
         "were measured on all its images, most of which the encoder has trained on. Give others "
-        "with --data, or insist with --split test."
+        "with --data, or use that split with --split test."
     )
     return whole, probed
 
@@ -221,7 +232,7 @@ def _suits_a_probe(images: ImageSet) -> bool:
 
 def _as_stated(parts: Iterable[ImageSet]) -> ImageSet:
     """Join a run's parts under the splits that its data states, without those that it drew."""
-    return tasks.with_splits(*((name, part.split(name)) for part in parts for name in SPLITS))
+    return datasets.with_splits(*((name, part.split(name)) for part in parts for name in SPLITS))
 
 
 def _history(path: Path) -> History:

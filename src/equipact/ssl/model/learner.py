@@ -1,4 +1,4 @@
-"""An encoder with all that trains it: the views, a head, the predictor and the losses."""
+"""An encoder with its augmentation, projection head, predictor and losses."""
 
 from contextlib import nullcontext
 
@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from equipact.errors import InputError
-from equipact.ssl import distributed
-from equipact.ssl.augment import Augment
-from equipact.ssl.encoders import feature_width, pooled
-from equipact.ssl.heads import Head, Predictor
-from equipact.ssl.losses import TEMPERATURE, info_nce
+from equipact.ssl.augment.views import Augment
+from equipact.ssl.model import distributed
+from equipact.ssl.model.encoders import feature_width, pooled
+from equipact.ssl.model.heads import Head, Predictor
+from equipact.ssl.model.losses import TEMPERATURE, info_nce
 
 
 class Learner(nn.Module):
@@ -18,7 +18,7 @@ class Learner(nn.Module):
 
     `loss = invariant + equivariant_weight * equivariant`. The first pairs two views' invariant
     embeddings. The second pairs the views' equivariant embeddings with their predictions from the
-    original's. Batch norm sees each view apart. With `gather`, processes in training mode share
+    original's. Batch norm sees each view separately. With `gather`, processes in training mode share
     their negatives and batch norm, so `DistributedDataParallel` around this is all that they need.
 
     `encoder` maps images in [0, 1] to (B, d), or to a map, which is averaged. `source` is the
@@ -73,7 +73,7 @@ class Learner(nn.Module):
         if parameters is None:
             parameters = self._draw(images)
         views = [self.augment.replay(images, drawn) for drawn in parameters]
-        with distributed.synchronised_batch_norm() if self._shares else nullcontext():
+        with distributed.synchronised_batch_norm() if self._is_distributed else nullcontext():
             first, second = (self.head(self.features(view)) for view in views)
             invariant = self._contrast(first.invariant, second.invariant)
             if self.predictor is None:
@@ -86,18 +86,18 @@ class Learner(nn.Module):
         return {"loss": loss, "invariant": invariant, "equivariant": equivariant}
 
     def _contrast(self, first: Tensor, second: Tensor) -> Tensor:
-        return info_nce(first, second, self.temperature, gather=self._shares)
+        return info_nce(first, second, self.temperature, gather=self._is_distributed)
 
     @property
-    def _shares(self) -> bool:
+    def _is_distributed(self) -> bool:
         return self.gather and self.training and distributed.processes() > 1
 
     def _draw(self, images: Tensor) -> Tensor:
         own, total = slice(None), len(images)
-        if self._shares:
+        if self._is_distributed:
             own, total = distributed.own_rows(total, images.device)
         drawn = self.augment.sample(2 * total, *self.source[1:]).to(images.device)
-        if self._shares:
+        if self._is_distributed:
             # The first process draws for all, so that the views do not depend on their number.
             torch.distributed.broadcast(drawn, 0)
         return drawn.view(2, total, -1)[:, own]

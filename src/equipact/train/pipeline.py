@@ -13,7 +13,7 @@ from equipact.errors import InputError, require, users_code
 from equipact.train.card import describe_classes
 from equipact.train.config import Config
 from equipact.train.engine import TrainingError, launch, on_all, on_leader
-from equipact.train.journal import Journal
+from equipact.train.logger import TrainingLogger
 from equipact.train.loop import Loop
 from equipact.train.recipes import find_recipe
 from equipact.train.results import write_results
@@ -40,7 +40,7 @@ def train(
 ) -> dict[str, Any]:
     """Train a recipe, or what a TOML file describes, and return what `metrics.json` holds.
 
-    `settings` override the file, which overrides the preset. With `resume`, a run in `out` goes on
+    `settings` override the file, which overrides the preset. With `resume`, a run in `out` resumes
     from its checkpoint, and `recipe` may be None. A run in `out` is replaced only with `overwrite`.
 
     >>> train("nbody", "runs/nbody", epochs=2)["test"]["mse"]  # doctest: +SKIP
@@ -55,15 +55,17 @@ def train(
     check_paths(config)
     fabric = launch(config)
     leads = fabric.is_global_zero
-    journal = Journal(folder, shown=progress and leads, tensorboard=config.tensorboard and leads)
+    logger = TrainingLogger(
+        folder, shown=progress and leads, tensorboard=config.tensorboard and leads
+    )
     try:
         with ExitStack() as held:
             if not (resumed or overwrite):
                 on_leader(fabric, lambda: _check_unused(folder))
             loop = on_all(
-                fabric, lambda: _prepare(fabric, request.recipe_name, config, resumed, journal)
+                fabric, lambda: _prepare(fabric, request.recipe_name, config, resumed, logger)
             )
-            on_leader(fabric, lambda: _claim(loop, held, resumed is not None, overwrite))
+            on_leader(fabric, lambda: _start_run(loop, held, resumed is not None, overwrite))
             if factories := ", ".join(config.factories().values()):
                 held.enter_context(users_code(f"Training {factories}"))
             loop.fit(started + 60 * (config.max_minutes or math.inf))
@@ -96,7 +98,7 @@ def _check_unused(folder: Path) -> None:
 
 
 def _prepare(
-    fabric: "Fabric", name: str, config: Config, resumed: Run | None, journal: Journal
+    fabric: "Fabric", name: str, config: Config, resumed: Run | None, logger: TrainingLogger
 ) -> Loop:
     """Do all that can fail on the user's input, before anything in the folder is touched."""
     # Not in the recipe, whose `prepare` also reads the data of runs that the user has not trusted.
@@ -105,12 +107,12 @@ def _prepare(
             raise InputError(f"--{setting}: {file} does not exist. Give the place where it is.")
         load_object(factory)
     data = find_recipe(name).prepare(config)
-    run = Run.describe(journal.folder, name, config, data)
+    run = Run.describe(logger.folder, name, config, data)
     if resumed is not None:
         resumed.check_same_data(run)
     # The model is built from the metadata as it will be read back.
     metadata = resumed.metadata if resumed else json.loads(json.dumps(run.metadata))
-    loop = Loop(fabric, replace(run, metadata=metadata), data, journal)
+    loop = Loop(fabric, replace(run, metadata=metadata), data, logger)
     if resumed is not None:
         loop.restore()
     if loop.state.progress.step > loop.plan.steps:
@@ -121,7 +123,7 @@ def _prepare(
     return loop
 
 
-def _claim(loop: Loop, held: ExitStack, resuming: bool, overwrite: bool) -> None:
+def _start_run(loop: Loop, held: ExitStack, resuming: bool, overwrite: bool) -> None:
     """Lock the folder against a second run, and write what is known before training."""
     run, folder = loop.run, loop.run.folder
     filelock = require("filelock", "train")
@@ -134,7 +136,7 @@ def _claim(loop: Loop, held: ExitStack, resuming: bool, overwrite: bool) -> None
         _check_unused(folder)  # Another run may have finished here while the data was read.
     if resuming and not loop.checkpoint.exists() and (folder / files.WEIGHTS).exists():
         raise InputError(
-            f"{loop.checkpoint} is missing, so this run cannot go on. Its weights still load. "
+            f"{loop.checkpoint} is missing, so this run cannot resume. Its weights still load. "
             "Restore the checkpoint, or start again with --overwrite."
         )
     remove_files(folder, files.RESULTS if resuming else files.FILES)
@@ -146,7 +148,7 @@ def _claim(loop: Loop, held: ExitStack, resuming: bool, overwrite: bool) -> None
     if classes := run.metadata.get("classes"):
         sizes += f"; {describe_classes(classes)}"
     step = loop.state.progress.step
-    loop.journal.say(
+    loop.logger.say(
         f"{run.recipe_name}: {sizes}; {loop.plan.steps:,} steps on {loop.fabric.world_size} "
         f"{loop.fabric.device.type} process(es)"
         + (f"; resuming after step {step:,}" if step else "")

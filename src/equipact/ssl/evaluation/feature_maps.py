@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from equipact.errors import InputError, users_code
-from equipact.ssl.encoders import frozen, like_weights
+from equipact.ssl.model.encoders import frozen, like_weights
 
 LARGEST_STRIDE = 16
 _TRIAL = (96, 160)  # Not square, so that a channels-last map is not taken for a channels-first one.

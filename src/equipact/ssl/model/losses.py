@@ -5,7 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from equipact.errors import InputError
-from equipact.ssl import distributed
+from equipact.ssl.model import distributed
 
 TEMPERATURE = 0.2
 

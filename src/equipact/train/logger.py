@@ -12,11 +12,11 @@ from equipact.data.run_files import HISTORY, TENSORBOARD
 from equipact.errors import InputError
 from equipact.render import plots
 from equipact.train.batches import Plan
-from equipact.train.checkpoint import Row
+from equipact.train.checkpoint import LogRow
 from equipact.train.storage import write_text
 
 
-class Journal:
+class TrainingLogger:
     """Reports one run. Away from a terminal, a line for each validation replaces the bar."""
 
     def __init__(self, folder: Path, *, shown: bool, tensorboard: bool) -> None:
@@ -57,7 +57,7 @@ class Journal:
     def advance(self, step: int, loss: float) -> None:
         self._bar.update(self._task, completed=step, description=f"loss {loss:.3g}")
 
-    def record(self, history: list[Row], monitored: str) -> None:
+    def record(self, history: list[LogRow], monitored: str) -> None:
         """Report the newest row of the history."""
         row = history[-1]
         write_history(self.folder, history)
@@ -83,7 +83,7 @@ def _tensorboard_writer() -> Any:
     return SummaryWriter
 
 
-def write_history(folder: Path, history: list[Row]) -> None:
+def write_history(folder: Path, history: list[LogRow]) -> None:
     text = io.StringIO()
     names = list(dict.fromkeys(name for row in history for name in row))
     writer = csv.DictWriter(text, names, lineterminator="\n")
@@ -92,7 +92,7 @@ def write_history(folder: Path, history: list[Row]) -> None:
     write_text(folder / HISTORY, text.getvalue())
 
 
-def learning_curve(history: list[Row], best: Row, monitor: str) -> bytes:
+def learning_curve(history: list[LogRow], best: LogRow, monitor: str) -> bytes:
     """Return a PNG of the training loss and of the validation metric, against the epoch."""
     keys = [key for key in ("train_loss", f"validation_{monitor}") if key in history[0]]
     figure = plots.figure(4.5 * len(keys), 3.2)

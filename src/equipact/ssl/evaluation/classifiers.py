@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from equipact.errors import InputError
+from equipact.utils.intervals import margin_of_error
+from equipact.utils.regression import ZScore
 
 PENALTIES = tuple(10.0**power for power in range(2, -7, -1))
 WAYS, SHOTS, QUERIES, EPISODES = 5, (1, 5), 16, 2000
@@ -18,7 +20,7 @@ _Labelled = tuple[Tensor, Tensor]
 
 @dataclass(frozen=True)
 class Accuracy:
-    """A share of right answers in percent, and half the width of its 95% interval."""
+    """An accuracy in percent, and half the width of its 95% interval."""
 
     percent: float
     interval: float
@@ -27,8 +29,7 @@ class Accuracy:
     def of(cls, scores: Tensor) -> "Accuracy":
         """From independent scores in [0, 1]: one for each test image, or for each episode."""
         percent = 100 * scores.double()
-        error = float(percent.std()) / math.sqrt(len(scores)) if len(scores) > 1 else math.nan
-        return cls(float(percent.mean()), 1.96 * error)
+        return cls(float(percent.mean()), margin_of_error(percent.cpu()))
 
 
 def fit_logistic(x: Tensor, labels: Tensor, classes: int, penalty: float) -> tuple[Tensor, Tensor]:
@@ -73,9 +74,9 @@ def linear_probe(
     classes = 1 + max(int(labels.max()) for _, labels in (train, validation, test))
 
     def right(fitted: _Labelled, judged: _Labelled, penalty: float) -> Tensor:
-        x, other = standardised(fitted[0], judged[0])
-        matrix, bias = fit_logistic(x, fitted[1], classes, penalty)
-        return (other @ matrix + bias).argmax(1) == judged[1]
+        z_score = ZScore(fitted[0])
+        matrix, bias = fit_logistic(z_score(fitted[0]), fitted[1], classes, penalty)
+        return (z_score(judged[0]) @ matrix + bias).argmax(1) == judged[1]
 
     scores: list[int] = []
     for penalty in PENALTIES:
@@ -86,14 +87,6 @@ def linear_probe(
     best = PENALTIES[scores.index(max(scores))]
     both = torch.cat([train[0], validation[0]]), torch.cat([train[1], validation[1]])
     return Accuracy.of(right(both, test, best)), best
-
-
-def standardised(fitted: Tensor, other: Tensor) -> tuple[Tensor, Tensor]:
-    """Z-score both by the first's columns. A column that is constant there becomes zero."""
-    deviation, mean = torch.std_mean(fitted, dim=0, correction=0)
-    varies = deviation > 10 * torch.finfo(fitted.dtype).eps * mean.abs()
-    scale = torch.where(varies, 1 / deviation, 0)
-    return (fitted - mean) * scale, (other - mean) * scale
 
 
 def draw_episodes(labels: Tensor, shots: int, episodes: int, seed: int) -> Tensor:
@@ -142,7 +135,7 @@ def nearest(features: Tensor, rows: Tensor, count: int) -> tuple[Tensor, Tensor]
 
 
 def neighbour_accuracy(features: Tensor, labels: Tensor) -> float:
-    """The percentage of samples that their 20 nearest others, weighted by cosine, label rightly."""
+    """Leave-one-out 20-nearest-neighbour accuracy in percent, with cosine-weighted votes."""
     right, classes, centred = 0, int(labels.max()) + 1, features - features.mean(0)
     for rows in torch.arange(len(features), device=features.device).split(1024):
         cosines, others = nearest(centred, rows, NEIGHBOURS)

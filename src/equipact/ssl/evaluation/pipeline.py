@@ -11,18 +11,18 @@ from torch import Tensor, nn
 
 from equipact.data import ImageSet
 from equipact.errors import InputError, require
-from equipact.ssl import classifiers
-from equipact.ssl.detection import EPOCHS, SIDE, measure_detection
-from equipact.ssl.encoders import feature_width, frozen, like_weights
-from equipact.ssl.equivariance import measure_equivariance
-from equipact.ssl.features import embed
-from equipact.ssl.heads import Head
-from equipact.ssl.learner import Learner, TrainedEncoder
-from equipact.ssl.maps import find_stage
-from equipact.ssl.results import Evaluation, Scores
-from equipact.ssl.specialisation import measure_specialisation
-from equipact.ssl.tasks import Splits
-from equipact.ssl.voc import read_voc
+from equipact.ssl.evaluation import classifiers
+from equipact.ssl.evaluation.datasets import Splits
+from equipact.ssl.evaluation.detection import EPOCHS, SIDE, measure_detection
+from equipact.ssl.evaluation.equivariance import measure_equivariance
+from equipact.ssl.evaluation.feature_maps import find_stage
+from equipact.ssl.evaluation.features import embed
+from equipact.ssl.evaluation.results import Evaluation, Scores
+from equipact.ssl.evaluation.specialisation import measure_specialisation
+from equipact.ssl.evaluation.voc import read_voc
+from equipact.ssl.model.encoders import feature_width, frozen, like_weights
+from equipact.ssl.model.heads import Head
+from equipact.ssl.model.learner import Learner, TrainedEncoder
 
 MOST_IMAGES = 5000
 QUERIES, RETRIEVED = 3, 4

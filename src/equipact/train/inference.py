@@ -11,11 +11,12 @@ from torch import nn
 from equipact.data.image_set import SPLITS
 from equipact.data.run_files import check_not_own
 from equipact.errors import InputError, suggest
-from equipact.train.batches import InOrder, device_of, seeded, to_device
+from equipact.train.batches import InOrder, device_of, to_device
 from equipact.train.recipe import Data, Dataset, Metrics
 from equipact.train.run import Run, open_run
 from equipact.train.settings import check_paths
 from equipact.train.storage import FORMAT, replacing
+from equipact.utils.seeding import seeded
 
 AUDITED_SAMPLES = 2
 

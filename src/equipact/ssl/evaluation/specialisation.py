@@ -1,4 +1,4 @@
-"""What a head's experts do: how much they repeat each other, and which task uses which."""
+"""Redundancy between a head's experts, by canonical correlation, and their routing weights."""
 
 import itertools
 import statistics
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from equipact.ssl.heads import Embeddings
+from equipact.ssl.model.heads import Embeddings
 
 _RANK_TOLERANCE = 1e-5  # Below this share of the largest singular value, float32 is only rounding.
 

@@ -9,8 +9,8 @@ import safetensors.torch
 import torch
 
 from equipact.errors import InputError
-from equipact.ssl.encoders import Encoder
-from equipact.ssl.learner import TrainedEncoder
+from equipact.ssl.model.encoders import Encoder
+from equipact.ssl.model.learner import TrainedEncoder
 
 FORMAT = 1
 _HEADER = "equipact-encoder"

@@ -1,0 +1,1 @@
+"""Random views of images, and the parameters that replay them."""

@@ -1,0 +1,1 @@
+"""Encoders, projection heads and contrastive losses."""
