@@ -18,3 +18,10 @@ def follow(name, smaller):
             exec(code, {})
         else:
             assert run(shlex.split(code)[1:]) == 0
+
+
+def run_python(page):
+    """Run the Python blocks of docs/PAGE.md as they are written, and return their variables."""
+    text = (Path(__file__).parents[1] / f"docs/{page}.md").read_text(encoding="utf-8")
+    exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), names := {})
+    return names

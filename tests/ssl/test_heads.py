@@ -8,7 +8,10 @@ from torch.nn.functional import cosine_similarity
 
 import equipact as eq
 from equipact.ssl import Augment, Experts, Head, Learner, Predictor, SmallEncoder, info_nce
+from equipact.ssl.model.exports import write_export
 from equipact.ssl.model.heads import METHODS
+from equipact.ssl.model.learner import TrainedEncoder
+from tests.tutorial import run_python
 
 
 def naive_info_nce(first, second, temperature=0.2):
@@ -147,10 +150,10 @@ def test_mistakes_are_named():
         Learner(nn.Linear(5, 5), Augment(8))
 
 
-def test_the_manuals_own_loop():
-    manual = (Path(__file__).parents[2] / "docs/self-supervised.md").read_text(encoding="utf-8")
-    exec(
-        manual.partition("## In your own loop")[2].split("```")[1].removeprefix("python"),
-        names := {},
-    )
+def test_the_manual(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    trained = TrainedEncoder(Learner(eq.ssl.build_encoder("resnet18"), Augment(16), "simclr"))
+    write_export(Path("encoder.safetensors"), trained, "resnet18", None)
+    names = run_python("self-supervised")
+    assert torch.equal(names["model"].conv1.weight, trained.learner.encoder.backbone.conv1.weight)
     assert all(weight.grad.any() for weight in names["learner"].encoder.parameters())

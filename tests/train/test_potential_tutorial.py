@@ -1,9 +1,11 @@
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 
-from tests.tutorial import follow
+from tests.train.store_runs import STORED
+from tests.tutorial import follow, run_python
 
 SMALLER = {
     "range(300)": "range(20)",
@@ -24,3 +26,10 @@ def test_the_tutorial_runs(tmp_path, monkeypatch, capsys):
     card = Path("card.md").read_text(encoding="utf-8")
     assert "holds" in card
     assert "Ni, Cu" in card
+
+
+def test_the_reference_page_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(STORED / "forces", "runs/mine")
+    forces = run_python("potentials")["out"]["forces"]
+    assert forces[0, 0] == -forces[1, 0] != 0

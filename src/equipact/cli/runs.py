@@ -58,7 +58,8 @@ def evaluate(
         found = evaluate_encoders(
             str(run), data, split, device, options, partial(print, file=sys.stderr)
         )
-        return show(found, json, save)
+        show(found, json, save)
+        return
     if options not in (None, EncoderOptions()):
         raise InputError(f"{run} is not a star run or an image encoder, which those flags are for.")
     result = train.evaluate(run, data, labels=labels, split=split, device=device, audit=audit)

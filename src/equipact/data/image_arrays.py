@@ -23,7 +23,7 @@ _WHITE = {"uint8": 255, "uint16": 65_535}
 
 
 @dataclass(frozen=True)
-class Pixels:
+class _ArrayStore:
     """Images (N, C, H, W) in memory, in the type that they were stored in."""
 
     values: np.ndarray
@@ -60,7 +60,7 @@ def read_array_file(path: Path) -> ImageSet:
         splits = [SPLITS[number] for number in stated]
     pixels = np.concatenate(images) if len(images) > 1 else images[0]
     found = ImageSet(
-        Pixels(pixels),
+        _ArrayStore(pixels),
         (pixels.shape[1], pixels.shape[2], pixels.shape[3]),
         np.arange(len(pixels)),
         np.array(names, dtype=object),

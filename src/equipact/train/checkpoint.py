@@ -20,7 +20,7 @@ _REMEDY = "Restore it from a copy, or start again with --overwrite. The best wei
 
 @dataclass
 class TrainingProgress:
-    """The counters and history of a run. `sums` adds up the loss terms since the last validation."""
+    """The counters and history of a run. `sums` totals the loss terms since the last validation."""
 
     step: int = 0
     seconds: float = 0.0

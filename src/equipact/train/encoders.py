@@ -53,7 +53,7 @@ def is_encoder(reference: str) -> bool:
 def open_encoders(
     references: Sequence[str], device: str, weights: Path | None, trusted: Sequence[str]
 ) -> list[LoadedEncoder]:
-    """Run the `trusted` factories' files, and open each reference. `weights` belong to the first."""
+    """Run the `trusted` factories' files, and open each reference. `weights` are the first's."""
     if trusted:
         check_trusted(trusted, [_encoder_of(reference) for reference in references])
     for factory in trusted:

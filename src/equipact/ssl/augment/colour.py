@@ -28,7 +28,7 @@ def jitter_(images: Tensor, factors: Tensor) -> Tensor:
 def _shift_hue_(images: Tensor, turns: Tensor) -> Tensor:
     """Shift the hue as a conversion to HSV and back would, with no division, remainder or branch.
 
-    A hue shift keeps a pixel's largest and smallest channel, so the pixel moves along a hexagon whose
+    A shift keeps a pixel's largest and smallest channel, so the pixel moves along a hexagon whose
     sides are one chroma long. A channel is at its largest within one side of its own corner, and
     falls to its smallest over the next side.
     """

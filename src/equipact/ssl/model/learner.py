@@ -18,7 +18,7 @@ class Learner(nn.Module):
 
     `loss = invariant + equivariant_weight * equivariant`. The first pairs two views' invariant
     embeddings. The second pairs the views' equivariant embeddings with their predictions from the
-    original's. Batch norm sees each view separately. With `gather`, processes in training mode share
+    original's. Batch norm runs on each view alone. With `gather`, processes in training mode share
     their negatives and batch norm, so `DistributedDataParallel` around this is all that they need.
 
     `encoder` maps images in [0, 1] to (B, d), or to a map, which is averaged. `source` is the
