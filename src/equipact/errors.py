@@ -57,7 +57,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 def check_suffix(out: Path, *suffixes: str) -> None:
     if out.suffix.lower() not in suffixes:
-        raise InputError(f"--out must end in one of {', '.join(suffixes)}, not {out.suffix!r}.")
+        raise InputError(f"--out must end in {', '.join(suffixes)}, not {out.suffix!r}.")
 
 
 def require(module: str, extra: str) -> ModuleType:

@@ -56,7 +56,7 @@ def test_programs_give_the_runs_outputs_without_equipact():
     ("recipe", "out", "words"),
     [
         ("forces", "model.pt2", "only image classifiers and encoders"),
-        ("classify", "model.safetensors", "ends in .pt2"),
+        ("classify", "model.safetensors", "end in .pt2"),
         ("classify", "kept.pt2", "--overwrite"),
     ],
 )
