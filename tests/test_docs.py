@@ -13,29 +13,27 @@ import equipact as eq
 ROOT = Path(__file__).parents[1]
 SOURCES = [path for path in sorted(ROOT.glob("src/**/*.py")) if ">>>" in path.read_text("utf-8")]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+# Their blocks need trained runs, which the tests in tests/train and tests/ssl make.
+TESTED_ELSEWHERE = ("potential.md", "classifier.md", "encoder.md")
 
 
 def relative(path):
     return str(path.relative_to(ROOT))
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/contracts.md",
-        "docs/auditing.md",
-        "docs/tutorials/mending.md",
-        "docs/checking-data.md",
-        "docs/symmetrizing.md",
-        "docs/rollouts.md",
-    ],
-)
+def python_blocks(page):
+    """A block whose first line says that it downloads something is left out."""
+    blocks = re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    return [block for block in blocks if not block.startswith("# Downloads")]
+
+
+RUNNABLE = [page for page in PAGES if python_blocks(page) and page.name not in TESTED_ELSEWHERE]
+
+
+@pytest.mark.parametrize("page", RUNNABLE, ids=relative)
 def test_code_runs_and_its_assertions_hold(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {"__name__": "page"})
+    exec("\n".join(python_blocks(page)), {"__name__": "page"})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=relative)

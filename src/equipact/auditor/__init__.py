@@ -5,7 +5,8 @@ and then `assemble`.
 """
 
 from equipact.auditor.discovery import Discovery, discover
-from equipact.auditor.pipeline import audit, replay
+from equipact.auditor.pipeline import audit
+from equipact.auditor.replay import replay
 from equipact.auditor.report.report import Report
 from equipact.auditor.verdicts.tolerance import Tolerance
 

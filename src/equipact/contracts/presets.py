@@ -11,6 +11,7 @@ import numpy as np
 
 from equipact.contracts.containers import children
 from equipact.contracts.contract import Contract
+from equipact.contracts.potential_presets import POTENTIALS, potential
 from equipact.errors import ContractError, suggest
 from equipact.groups import Group
 from equipact.laws import labels
@@ -19,26 +20,6 @@ __all__ = ["dense_image", "graph", "image_classifier", "point_cloud", "potential
 
 _POSITION_NAMES = ("pos", "positions", "coors", "coords", "coordinates", "points", "xyz")
 _FEATURE_NAMES = ("x", "h", "z", "feats", "features", "numbers", "mask")
-
-
-def potential(
-    *, mirrors: bool = True, conservative: bool = True, distinguishes: Any = ()
-) -> Contract:
-    """An interatomic potential: an ASE calculator, or a function from `ase.Atoms` to a dict.
-
-    Beside E(3) and the order of atoms it claims that forces are minus the energy's gradient,
-    unless `conservative` is false, and that wrapping atoms or doubling the cell changes nothing.
-    Without `mirrors` the group is SE(3), for a model that is built with no parity.
-    """
-    per_atom = ("numbers", "masses", "initial_charges", "initial_magmoms")
-    return Contract(
-        f"{'E' if mirrors else 'SE'}(3) * S(atom)",
-        inputs={"positions": "point[atom]", "cell": "cell", "momenta": "vector[atom]"}
-        | dict.fromkeys(per_atom, "scalar[atom]"),
-        outputs={"energy": "scalar", "forces": "vector[atom]", "stress": "voigt"},
-        distinguishes=distinguishes,
-        claims=("conservative", "periodic") if conservative else ("periodic",),
-    )
 
 
 def point_cloud(
@@ -92,7 +73,7 @@ def dense_image(group: str | Group = "D(4)", outputs: Any = "image") -> Contract
 def named(name: str, example: Any = None) -> Contract:
     """The preset of this name. "point-cloud" takes its layout from the example."""
     builders: dict[str, Callable[[], Contract]] = {
-        "potential": potential,
+        **POTENTIALS,
         "point-cloud": lambda: _point_cloud_like(example),
         "graph": graph,
         "image-classifier": image_classifier,

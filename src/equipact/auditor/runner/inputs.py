@@ -14,10 +14,10 @@ import torch
 from torch import Tensor
 
 from equipact.auditor.runner.tensors import ULPS, as_tensor, constrained, finite
-from equipact.contracts import Contract
+from equipact.contracts import Contract, presets
 from equipact.contracts.containers import Path, replace_leaves
 from equipact.contracts.leaves import Laws, Leaf, number_kind
-from equipact.errors import ContractError, suggest
+from equipact.errors import ContractError, InputError, suggest
 from equipact.groups import Domain, Element
 from equipact.laws.arrays import (
     EPS32,
@@ -177,6 +177,18 @@ class Inputs:
             f"The group permutes the axis {axis}, but no input names it. "
             + (suggest(axis, lengths) if lengths else f"Write laws such as point[{axis}].")
         )
+
+
+def read_examples(contract: Contract | str, example: Any) -> list[Inputs]:
+    examples = example if isinstance(example, list) else [example]
+    if not examples:
+        raise InputError("The list of examples is empty. Give at least one.")
+    if isinstance(contract, str):
+        is_file = contract.lower().endswith(".toml")
+        contract = Contract.load(contract) if is_file else presets.named(contract, examples[0])
+    if not isinstance(contract, Contract):
+        raise ContractError(f"Give a Contract or a preset's name, not a {type(contract).__name__}.")
+    return [Inputs.read(contract, one) for one in examples]
 
 
 def as_arguments(laws: Laws, example: Any) -> Any:

@@ -1,0 +1,43 @@
+"""Measuring a report's witness again."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+from equipact.auditor.report.records import Witness
+from equipact.auditor.runner.inputs import read_examples
+from equipact.auditor.runner.model import NATIVE, running
+from equipact.auditor.verdicts.baseline import Baseline
+from equipact.auditor.verdicts.offgrid import disc_baseline, is_off_grid
+from equipact.contracts import Contract
+from equipact.errors import InputError
+from equipact.groups import Element
+
+
+def replay(
+    witness: Witness | Mapping[str, Any], model: Any, contract: Contract | str, example: Any
+) -> float:
+    """Measure a report's witness again, and return its defect. Use it to check a repair."""
+    if isinstance(witness, Mapping):
+        witness = Witness(**{f.name: witness[f.name] for f in fields(Witness) if f.name in witness})
+    if not isinstance(witness, Witness):
+        raise InputError("replay takes `report.witness`, which only a report of a failure has.")
+    examples = read_examples(contract, example)
+    inputs = examples[min(witness.example, len(examples) - 1)]
+    g = Element.from_dict(witness.element, inputs.contract.group)
+    with running(model, witness.seed, witness.training) as runner:
+        baseline = Baseline(runner, inputs, NATIVE)
+        if witness.output not in baseline.base:
+            raise InputError(
+                f"The witness is about {witness.output}, which the model did not return."
+            )
+        beside = (
+            [baseline.near, *baseline.around_a_decision(witness.output)] if witness.nearby else []
+        )
+        setting = runner.best_precision(inputs) if witness.float64 else NATIVE
+        setting = replace(setting, weights="perturbed" if witness.perturbed else "given")
+        baselines = [Baseline(runner, place, setting) for place in beside or [inputs]]
+        baselines = list(map(disc_baseline, baselines)) if is_off_grid(inputs, g) else baselines
+        return max(baseline.trial(g).errors[witness.output].defect for baseline in baselines)
