@@ -14,7 +14,7 @@ ROOT = Path(__file__).parents[1]
 SOURCES = [path for path in sorted(ROOT.glob("src/**/*.py")) if ">>>" in path.read_text("utf-8")]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 # Their blocks need trained runs, which the tests in tests/train and tests/ssl make.
-TESTED_ELSEWHERE = ("potential.md", "classifier.md", "encoder.md")
+TESTED_ELSEWHERE = ("potential", "classifier", "encoder", "potentials", "self-supervised")
 
 
 def relative(path):
@@ -27,7 +27,7 @@ def python_blocks(page):
     return [block for block in blocks if not block.startswith("# Downloads")]
 
 
-RUNNABLE = [page for page in PAGES if python_blocks(page) and page.name not in TESTED_ELSEWHERE]
+RUNNABLE = [page for page in PAGES if python_blocks(page) and page.stem not in TESTED_ELSEWHERE]
 
 
 @pytest.mark.parametrize("page", RUNNABLE, ids=relative)

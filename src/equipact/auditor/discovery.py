@@ -32,12 +32,13 @@ from equipact.contracts.containers import children
 from equipact.contracts.leaves import flatten, number_kind, pair, read_laws
 from equipact.errors import ContractError, EquipactError
 from equipact.groups import D, Element, Group, O, S, Scale, Shift, T, parse_group, product
-from equipact.groups.base import MAX_DIM, whole_number
+from equipact.groups.base import MAX_DIM
 from equipact.laws import Law, ignore, index, scalar
 from equipact.laws.arrays import (
     is_real,
 )
 from equipact.laws.rep import Rep, fields_of
+from equipact.utils.arguments import whole_number
 
 _FIT = 1e-4  # a law fits below this defect; the final audit judges it against rounding
 _MAX_PROBES = 12  # of each factor
@@ -95,7 +96,7 @@ def discover(
     >>> discover(torch.linalg.cross, ("vector", "vector"), example, group="O(3)").contract
     Contract('O(3)', inputs=('vector', 'vector'), outputs='pseudovector')
     """
-    seed = whole_number(seed, "seed", 0, MAX_SEED)
+    seed = whole_number("seed", seed, 0, MAX_SEED, ContractError)
     examples = example if isinstance(example, list) and example else [example]
     one = examples[0]
     tried = _widest_group(inputs, one) if group is None else parse_group(group)

@@ -15,7 +15,8 @@ from equipact.auditor.verdicts.example import examine_example
 from equipact.auditor.verdicts.findings import leading_finding
 from equipact.auditor.verdicts.tolerance import Tolerances, check_keys
 from equipact.contracts import Contract
-from equipact.groups.base import whole_number
+from equipact.errors import ContractError
+from equipact.utils.arguments import whole_number
 
 MAX_TRIALS = 10_000
 MAX_SEED = 2**63
@@ -47,8 +48,8 @@ def audit(
     >>> report.verdict, report.suspect.op
     ('broken', 'relu')
     """
-    seed = whole_number(seed, "seed", 0, MAX_SEED)
-    trials = whole_number(trials, "trials", 1, MAX_TRIALS)
+    seed = whole_number("seed", seed, 0, MAX_SEED, ContractError)
+    trials = whole_number("trials", trials, 1, MAX_TRIALS, ContractError)
     examples = read_examples(contract, example)
     with running(model, seed, training, progress) as runner:
         results = [

@@ -17,6 +17,8 @@ def load_model(reference: str, weights: Path | None = None, device: str | None =
     """Call the factory that `reference` names, load `weights` into the model, and move it."""
     from torch import nn
 
+    from equipact.data.arrays import read_state_dict
+
     model = load_object(reference)
     if callable(model) and not isinstance(model, nn.Module):
         model = call_factory(model, reference)
@@ -24,7 +26,7 @@ def load_model(reference: str, weights: Path | None = None, device: str | None =
         if not isinstance(model, nn.Module):
             raise InputError(f"--weights needs a torch module, and {reference} returns none.")
         try:
-            model.load_state_dict(read_state(weights))
+            model.load_state_dict(read_state_dict(weights))
         except RuntimeError as error:
             raise InputError(f"{weights} does not fit the model. {error}") from None
     if device is None:
@@ -63,18 +65,3 @@ def users_frames(error: BaseException) -> str:
         and "torch" not in Path(frame.filename).parts[-5:-1]
     ]
     return "".join(f"\n  at {f.filename}:{f.lineno}: {f.line}" for f in frames[-3:])
-
-
-def read_state(path: Path) -> dict[str, Any]:
-    import torch
-
-    from equipact.data.arrays import read_arrays
-
-    if path.suffix.lower() not in (".safetensors", ".npz"):
-        raise InputError(
-            f"--weights reads .safetensors and .npz, not {path.name}: torch.save writes a pickle, "
-            "which Equipact never opens.\nSave the model with "
-            'safetensors.torch.save_file(model.state_dict(), "weights.safetensors"), '
-            "or load the file in your factory."
-        )
-    return {name: torch.from_numpy(array) for name, array in read_arrays(path).items()}
