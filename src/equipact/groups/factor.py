@@ -1,5 +1,6 @@
 """The part of a group that a test element or a verdict is about."""
 
+from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 FactorKind: TypeAlias = Literal[
@@ -16,7 +17,8 @@ FactorKind: TypeAlias = Literal[
 ]
 
 
-class Factor(str):  # A str only until the auditor and the data check stop treating it as one.
+@dataclass(frozen=True)
+class Factor:
     """A kind of transformation. Its `str` is the label in reports.
 
     `axis` is the axis that a permutation reorders. `off_grid` marks elements that move pixels off
@@ -30,13 +32,5 @@ class Factor(str):  # A str only until the auditor and the data check stop treat
     axis: str | None = None
     off_grid: bool = False
 
-    def __new__(cls, kind: str, axis: str | None = None, off_grid: bool = False) -> "Factor":
-        self = super().__new__(cls, "off-grid " * off_grid + kind + (f" of {axis}" if axis else ""))
-        vars(self).update(kind=kind, axis=axis, off_grid=off_grid)
-        return self
-
-    @classmethod
-    def parse(cls, label: str) -> "Factor":
-        """Read the label in a stored report."""
-        kind, _, axis = label.removeprefix("off-grid ").partition(" of ")
-        return cls(kind, axis or None, label.startswith("off-grid "))
+    def __str__(self) -> str:
+        return "off-grid " * self.off_grid + self.kind + (f" of {self.axis}" if self.axis else "")

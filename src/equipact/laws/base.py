@@ -321,11 +321,6 @@ class Unchanged(Law):
         return self.name
 
 
-def from_array(array: np.ndarray) -> Tensor:
-    """A copy, since torch reads neither reversed strides nor the other byte order."""
-    return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
-
-
 def redraw_entries(value: Tensor, rng: np.random.Generator) -> Tensor:
     return value.flatten()[torch.from_numpy(rng.integers(value.numel(), size=value.shape))]
 

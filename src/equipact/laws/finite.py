@@ -15,12 +15,12 @@ from equipact.utils.arguments import whole_number
 
 __all__ = ["irrep", "labels", "quotient", "regular"]
 from equipact.groups.closure import fingerprint
-from equipact.groups.element import Array
+from equipact.groups.element import Array, matrix_of
 from equipact.groups.rotations import MAX_ORDER, PLANAR_MIRROR, planar_rotation, plane_of
 from equipact.laws.base import Shape, Traits
 from equipact.laws.batched import BatchedElements
 from equipact.laws.cartesian import scalar
-from equipact.laws.rep import Rep, matrix_of
+from equipact.laws.rep import Rep
 
 
 @final

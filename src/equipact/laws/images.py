@@ -69,7 +69,8 @@ class Image(Law):
         return redraw_entries(value, rng)
 
     def check_input(self, group: Group, value: Any) -> None:
-        if looks_channels_last(self, group, shape := tuple(np.shape(value))):
+        shape, dim = tuple(np.shape(value)), group.dim or 2
+        if len(shape) > dim and shape[-1] <= _MOST_COLOURS < min(shape[-dim - 1 : -1]):
             raise ContractError(
                 f"has shape {shape}, which looks like (height, width, channels).\n"
                 "Put the channels first. If the model wants them last, move them back in a "
@@ -100,11 +101,3 @@ class Image(Law):
 
 
 image = Image()
-
-
-def looks_channels_last(law: Law, group: Group, shape: Shape) -> bool:
-    """Whether `image` would accept this array, and take its colours for columns."""
-    dim = group.dim or 2
-    if not isinstance(law.bare, Image) or len(shape) <= dim:
-        return False
-    return shape[-1] <= _MOST_COLOURS < min(shape[-dim - 1 : -1])

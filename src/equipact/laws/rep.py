@@ -17,7 +17,6 @@ from equipact.errors import ContractError
 from equipact.groups import Element, Group, O
 from equipact.groups.base import MAX_DIM
 from equipact.groups.element import Array
-from equipact.groups.element import matrix_of as matrix_of
 from equipact.laws.base import Axes, Law, Names, Shape
 from equipact.laws.batched import BatchedElements
 from equipact.utils.arguments import whole_number

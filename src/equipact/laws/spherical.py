@@ -8,10 +8,10 @@ from torch import Tensor
 
 from equipact.errors import ContractError
 from equipact.groups import Element, Group
-from equipact.groups.element import Array
+from equipact.groups.element import Array, matrix_of
 from equipact.laws.batched import BatchedElements, multiply_each
 from equipact.laws.harmonics import MAX_ORDER, wigner
-from equipact.laws.rep import Rep, Sum, direct_sum, matrix_of
+from equipact.laws.rep import Rep, Sum, direct_sum
 from equipact.utils.arguments import whole_number
 
 __all__ = ["irreps"]

@@ -113,10 +113,6 @@ def added(total: Sequence[Leaf], term: Sequence[Leaf]) -> list[Leaf]:
     return [replace(a, value=_plus(a.value, b.value)) for a, b in zip(total, term, strict=True)]
 
 
-def as_tensor(value: Any) -> Tensor:
-    return to_tensor(value)
-
-
 def _plus(left: Any, right: Any) -> Any:
     if isinstance(left, Tensor) or isinstance(right, Tensor):
         return to_tensor(left) + to_tensor(right)
