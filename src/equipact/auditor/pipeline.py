@@ -11,6 +11,8 @@ from equipact.auditor.diagnosis.explain import Explanation, explain_failure
 from equipact.auditor.report.report import Report
 from equipact.auditor.runner.inputs import read_examples
 from equipact.auditor.runner.model import running
+from equipact.auditor.search.coverage import Coverage
+from equipact.auditor.search.search import search
 from equipact.auditor.verdicts.example import examine_example
 from equipact.auditor.verdicts.findings import leading_finding
 from equipact.auditor.verdicts.tolerance import Tolerances, check_keys
@@ -52,10 +54,12 @@ def audit(
     trials = whole_number("trials", trials, 1, MAX_TRIALS, ContractError)
     examples = read_examples(contract, example)
     with running(model, seed, training, progress) as runner:
-        results = [
-            examine_example(runner, inputs, trials, tolerance, number=number)
-            for number, inputs in enumerate(examples)
-        ]
+        results, coverage = [], Coverage(runner)
+        for number, inputs in enumerate(examples):
+            calls = runner.calls
+            results.append(examine_example(runner, inputs, trials, tolerance, number=number))
+            search(results[-1], coverage, runner.calls - calls)
+        results[0].untested += coverage.untested()
         check_keys(tolerance, {n: out for found in results for n, out in found.native.base.items()})
         main = leading_finding(finding for found in results for finding in found.findings)
         claims = check_claims(results, symmetry_holds=main.verdict == "holds")

@@ -29,6 +29,7 @@ def audit(
     device: str | None = None,
     numpy: Switch = False,
     training: Switch = False,
+    no_explain: Switch = False,
     json: Switch = False,
     save: Files = (),
 ) -> int:
@@ -66,6 +67,8 @@ def audit(
         Pass numpy arrays in place of tensors.
     training
         Run a module in training mode.
+    no_explain
+        Give the verdict without the search for its cause and line.
     json
         Print the report as JSON.
     save
@@ -90,6 +93,7 @@ def audit(
             seed=seed,
             trials=trials,
             training=training,
+            explain=not no_explain,
             progress=progress,
         )
     show(report, json, save)

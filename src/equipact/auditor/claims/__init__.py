@@ -1,1 +1,1 @@
-"""Stage 3: what a contract claims beside equivariance."""
+"""Stage 4: what a contract claims beside equivariance."""

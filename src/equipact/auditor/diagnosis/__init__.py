@@ -1,1 +1,1 @@
-"""Stage 4: the cause of a failure, its line, and the subgroup that still holds."""
+"""Stage 5: the cause of a failure, its line, and the subgroup that still holds."""

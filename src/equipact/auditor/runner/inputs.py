@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -19,12 +19,14 @@ from equipact.contracts.containers import Path, replace_leaves
 from equipact.contracts.leaves import Laws, Leaf, number_kind
 from equipact.errors import ContractError, InputError, suggest
 from equipact.groups import Domain, Element
+from equipact.laws import Law
 from equipact.laws.arrays import (
     EPS32,
     centred,
     difference,
     epsilon,
     in_float64,
+    like,
     norm,
 )
 from equipact.laws.rep import fields_of
@@ -36,10 +38,14 @@ _SAMPLED_POINTS = 32
 
 @dataclass(frozen=True)
 class Inputs:
+    """With `moving`, a flag for each place along some named axes, an element moves only the
+    flagged rows: those of some graphs in a batch."""
+
     contract: Contract
     nesting: Any
     leaves: tuple[Leaf, ...]
     needing_gradients: frozenset[Path]
+    moving: Mapping[str, Tensor] | None = None
 
     @classmethod
     def read(cls, contract: Contract, example: Any) -> Inputs:
@@ -56,7 +62,16 @@ class Inputs:
 
     def moved(self, g: Element) -> Inputs:
         g = replace(g, group=self.contract.group)
-        return self.map(lambda leaf: leaf.moved(g))
+        return self.map(lambda leaf: self.in_moving_rows(leaf.law, leaf.moved(g), leaf.value))
+
+    def in_moving_rows(self, law: Law, moved: Any, still: Any) -> Any:
+        """`moved` in the rows that an element moves, and `still` in the others."""
+        axis = next((i for i, name in enumerate(law.axes) if name in (self.moving or ())), None)
+        if self.moving is None or axis is None or not law.is_moved(self.contract.group):
+            return moved
+        after, before = as_tensor(moved), as_tensor(still)
+        rows = self.moving[law.axes[axis]].view(-1, *[1] * (after.ndim - axis - 1))
+        return like(torch.where(rows, after, before), moved)
 
     def in_float64(self) -> Inputs:
         group = self.contract.group
@@ -127,14 +142,19 @@ class Inputs:
         count, dim = self.points.shape
         even = float(self.length / count ** (1 / dim))
         # Far padding, or a second molecule far off, makes the cloud seem much thinner than it is.
-        nearest = max(map(_neighbour_distance, self._clouds))
-        nearest = nearest or _neighbour_distance(self.points[None])
-        return min(even, _CLUSTERED * nearest or even)
+        return min(even, _CLUSTERED * self.neighbour_distance or even)
+
+    @cached_property
+    def neighbour_distance(self) -> float:
+        """The usual distance from a point to its nearest neighbour; 0 with fewer than two."""
+        if self.points is None:
+            return 0.0
+        return max(map(_neighbour_distance, self._clouds)) or _neighbour_distance(self.points[None])
 
     def domain(self) -> Domain:
         canvas = next(((leaf.shape[-1], leaf.shape[-2]) for leaf in self.images), None)
         centre = None if self.points is None else self.points.mean(0).numpy()
-        graphs = {axis: self._graphs_along(axis) for axis in self.contract.group.permuted_axes}
+        graphs = {axis: self.graphs_along(axis) for axis in self.contract.group.permuted_axes}
         return Domain(graphs, self.length, centre, canvas)
 
     @property
@@ -156,7 +176,8 @@ class Inputs:
                     )
         return {axis: length for axis, (length, _) in first.items()}
 
-    def _graphs_along(self, axis: str) -> np.ndarray:
+    def graphs_along(self, axis: str) -> np.ndarray:
+        """The graph of each place along an axis."""
         lengths = self.axis_lengths()
         for leaf in self.leaves:
             if leaf.law.traits.graphs_along == axis:
@@ -167,7 +188,7 @@ class Inputs:
                 # An edge belongs to the graph of its first end.
                 ends = as_tensor(leaf.value).reshape(-1, leaf.shape[-1])[0].long().numpy()
                 if any(other.law.traits.graphs_along == target for other in self.leaves):
-                    return self._graphs_along(target).take(ends, mode="clip")
+                    return self.graphs_along(target).take(ends, mode="clip")
         if axis in lengths:
             return np.zeros(lengths[axis], dtype=int)
         for leaf in self.arrays:

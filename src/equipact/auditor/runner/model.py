@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from equipact.auditor.runner.arithmetic import exact_arithmetic
 from equipact.auditor.runner.budget import Budget
 from equipact.auditor.runner.calculators import calculating
 from equipact.auditor.runner.inputs import Inputs
@@ -169,6 +170,7 @@ def running(
         runner = ModelRunner(model, name, seed, training)
         runner.progress = progress
         stack.enter_context(restoring_generators())
+        stack.enter_context(exact_arithmetic())
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         stack.callback(runner.weights.restore)

@@ -62,6 +62,12 @@ class WeightSwap:
         return sum(t.numel() for t, _, _ in self._tensors.values() if isinstance(t, nn.Parameter))
 
     @property
+    def coarsest_dtype(self) -> torch.dtype:
+        """Float32, unless the model keeps a tensor in half precision."""
+        kinds = {own.dtype for _, own, _ in self._tensors.values() if own.is_floating_point()}
+        return max([torch.float32, *kinds], key=lambda dtype: torch.finfo(dtype).eps)
+
+    @property
     def storages(self) -> set[int]:
         dense = (
             tensor for tensor, _, _ in self._tensors.values() if tensor.layout == torch.strided

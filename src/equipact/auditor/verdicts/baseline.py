@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from equipact.auditor.runner.dispatch import Operation, intercepting, tensors_in
 from equipact.auditor.runner.inputs import Inputs
 from equipact.auditor.runner.model import ModelRunner, Setting, Watch
 from equipact.auditor.runner.outputs import Outputs, move_outputs, residuals
@@ -20,6 +23,7 @@ from equipact.errors import ModelError
 from equipact.groups import Element, Factor, Probe
 from equipact.laws.arrays import (
     EPS32,
+    epsilon,
     is_real,
     norm,
 )
@@ -105,16 +109,23 @@ class Baseline:
     def run(self, probes: Iterable[Probe]) -> list[Trial]:
         return [self.trial(probe.element, probe.factor) for probe in probes]
 
-    def trial(self, g: Element, factor: Factor = _UNNAMED) -> Trial:
+    def trial(self, g: Element, factor: Factor = _UNNAMED, watch: Watch | None = None) -> Trial:
         moved = self.inputs.moved(g)
-        found = self.call(moved, f"the example after a {g.describe()}")
+        found = self.call(moved, f"the example after a {g.describe()}", watch)
         errors = self.compare(
             self.expected(g), _comparable(self.base, found), stretched=stretches(g)
         )
         return Trial(factor, g, errors, moved.differs_from(self.inputs))
 
-    def expected(self, g: Element, outputs: Outputs | None = None) -> Outputs:
-        return move_outputs(outputs or self.base, replace(g, group=self.group))
+    def expected(
+        self, g: Element, outputs: Outputs | None = None, inputs: Inputs | None = None
+    ) -> Outputs:
+        outputs, inputs = outputs or self.base, inputs or self.inputs
+        moved = move_outputs(outputs, replace(g, group=self.group))
+        for name, output in moved.items() if inputs.moving else ():
+            value = inputs.in_moving_rows(output.law, output.value, outputs[name].value)
+            moved[name] = replace(output, value=value)
+        return moved
 
     def residuals_at(
         self, inputs: Inputs, g: Element, watch: Watch | None = None
@@ -196,6 +207,19 @@ class Baseline:
         return []
 
     @cached_property
+    def working_eps(self) -> float:
+        """The spacing of the coarsest numbers inside the model, whatever it returns them as."""
+        spacings = list(self.eps.values())
+
+        def note_precision(op: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            spacings.extend(map(epsilon, tensors_in(args)))
+            return op.run(*args, **kwargs)
+
+        with suppress(ModelError):
+            self.call(self.inputs, "the example", intercepting(note_precision))
+        return max(spacings)
+
+    @cached_property
     def random(self) -> set[str]:
         """The outputs that differ between two calls on the same input."""
         found = set()
@@ -203,9 +227,7 @@ class Baseline:
             for name, error in self.compare(
                 self.base, self.call(self.inputs, "a second call")
             ).items():
-                share = min(_SUM_ORDER_ULPS * max(self.eps[name], EPS32), _MAX_SUM_ORDER)
-                limit = share * error.size if self.eps[name] else 0
-                if error.norm > error.storage + limit:
+                if error.norm > error.storage and not self._is_order_of_sums(name, error):
                     found.add(name)
             if found:
                 break
@@ -220,6 +242,14 @@ class Baseline:
     @cached_property
     def _redrawn_change(self) -> dict[str, bool]:
         return self._any_change(redraw(self.inputs, self.rng(f"redraw {i}")) for i in range(4))
+
+    def _is_order_of_sums(self, name: str, error: OutputError) -> bool:
+        if not self.eps[name]:
+            return False
+        share = min(_SUM_ORDER_ULPS * max(self.eps[name], EPS32), _MAX_SUM_ORDER)
+        if error.norm > error.storage + share * error.size and not self.runner.draws_random_numbers:
+            share = max(share, min(_SUM_ORDER_ULPS * self.working_eps, _MAX_SUM_ORDER))
+        return error.norm <= error.storage + share * error.size
 
     def _any_change(self, others: Iterable[Inputs]) -> dict[str, bool]:
         changes = [self._change(other) for other in others]

@@ -16,11 +16,15 @@ from equipact.laws.arrays import (
     EPS32,
 )
 
-_MANTISSA, _LOW_BITS = 0x7FFFFF, 0xFFF
+_MANTISSA = 0x7FFFFF
+_LOW_BITS, _HALF_LOW_BITS = 0xFFF, 0xFFFFF  # zero in a number that is exact, such as 0.5 or 3
 
 
-def rerounding(salt: int) -> Handler:
-    """Moves each float32 constant by about its rounding error. Equal magnitudes move equally."""
+def rerounding(salt: int, stored: torch.dtype = torch.float32) -> Handler:
+    """Moves each constant by about its rounding error, that of `stored` where it fits that type.
+
+    Equal magnitudes move equally.
+    """
     multiplier = 2_654_435_761 + 81_006 * salt
 
     def nudge(bits: Any) -> Any:
@@ -33,7 +37,11 @@ def rerounding(salt: int) -> Handler:
             single = value.float()
             bits = single.view(torch.int32).long()
             rounded = (single == value) & (bits & _LOW_BITS != 0)
-            return value + value * rounded * (EPS32 / 2 * nudge(bits)) if rounded.any() else value
+            spacing = rounded * EPS32
+            if stored != torch.float32:
+                coarse = (value.to(stored) == value) & (bits & _HALF_LOW_BITS != 0)
+                spacing = spacing.where(~coarse, torch.finfo(stored).eps)
+            return value + value * (spacing / 2 * nudge(bits)) if spacing.any() else value
         if isinstance(value, float) and 1e-30 < abs(value) < 1e30:
             bits = struct.unpack("i", struct.pack("f", value))[0]
             digits = len(f"{abs(value):.15e}".partition("e")[0].rstrip("0")) - 1

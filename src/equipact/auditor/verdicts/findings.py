@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from equipact.auditor.report.records import SEVERITY, Cause, Verdict
-from equipact.auditor.runner.dispatch import Operation, intercepting, tensors_in
 from equipact.auditor.verdicts.baseline import Baseline, Trial
 from equipact.auditor.verdicts.nearby import dither
 from equipact.auditor.verdicts.rounding import Rounding
@@ -18,7 +17,6 @@ from equipact.groups import Factor, Probe
 from equipact.laws.arrays import (
     EPS32,
     EPS64,
-    epsilon,
 )
 
 PLAIN_FAILURE = 1e-3  # a defect that float32's rounding does not reach in a well-conditioned model
@@ -49,6 +47,7 @@ class Finding:
     native_defect: float | None = None
     example: int = 0
     nearby: bool = False
+    variation: str | None = None
 
     @property
     def cell(self) -> tuple[Factor, str]:
@@ -199,21 +198,14 @@ def _plain_finding(rounding: Rounding, name: str, trials: Sequence[Trial]) -> Fi
 
 def _dither_response(baseline: Baseline, name: str, trial: Trial) -> float:
     """How far last bits move the output, or 0 where that says nothing of its rounding."""
-    if trial.element.translation is not None:
+    # Last bits do not reach a branch in half precision, though they pass along a skip beside it.
+    if trial.element.translation is not None or baseline.working_eps > EPS32:
         return 0.0
-    spacings = [0.0]
-
-    def note_precision(op: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        spacings.extend(map(epsilon, tensors_in(args)))
-        return op.run(*args, **kwargs)
-
-    dithered = dither(baseline.inputs, baseline.rng("dither"))
     try:
-        found = baseline.call(dithered, "a nearby input", intercepting(note_precision))
+        found = baseline.call(dither(baseline.inputs, baseline.rng("dither")), "a nearby input")
     except ModelError:
         return 0.0
-    # Last bits do not reach a branch in half precision, though they pass along a skip beside it.
-    return baseline.compare(baseline.base, found)[name].defect if max(spacings) <= EPS32 else 0.0
+    return baseline.compare(baseline.base, found)[name].defect
 
 
 def _with_native_result(
@@ -235,7 +227,12 @@ def _with_native_result(
     every, tied = [trial for group in first.values() for trial in group], failing(trials, _TIE_ULPS)
     # One failure alone is a near-tie that a far translation happened to round over.
     repeated = tied and len(failing(every, _TIE_ULPS)) >= min(2, len(every))
-    if repeated and all(native.vanishes_with_jitter(name, trial) for trial in tied[:_TIES_CHECKED]):
+    # In half precision a sum in another order is off by that much, and a jitter may undo it.
+    if (
+        repeated
+        and native.baseline.working_eps <= EPS32
+        and all(native.vanishes_with_jitter(name, trial) for trial in tied[:_TIES_CHECKED])
+    ):
         return replace(broken, witness=tied[0], cause="tie")
     steady = failing(trials, _KERNEL_ULPS)
     if 2 * len(steady) >= len(trials) and all(

@@ -19,6 +19,7 @@ from equipact.laws.arrays import (
 from equipact.laws.rep import fields_of
 
 NEAR = 0.05  # in spacings: enough to break an example's symmetry, too little to make it odd
+_MAX_STRAIN = 0.2  # of a cell, which keeps its density within a factor of two
 _FLOAT64_ULPS = 2**20  # well within float32's last bit, which is 2**29 of them
 
 
@@ -51,7 +52,8 @@ class Direction:
             if leaf.path not in self.lines:
                 return leaf.value
             start, direction = self.lines[leaf.path]
-            end = start + size * direction
+            longest = _longest_step(start, direction) if leaf.law.traits.lattice else abs(size)
+            end = start + min(max(size, -longest), longest) * direction
             if not is_real(start):
                 limits = torch.iinfo(start.dtype)
                 end = end.round().clamp(limits.min, limits.max)
@@ -95,6 +97,12 @@ def redraw(inputs: Inputs, rng: np.random.Generator) -> Inputs:
         return leaf.value if drawn is value else like(drawn, leaf.value)
 
     return inputs.map(redrawn)
+
+
+def _longest_step(cells: Tensor, direction: Tensor) -> float:
+    """A collapsed cell gives each atom thousands of neighbors, and a potential no memory."""
+    strain = torch.linalg.pinv(finite(cells).double()) @ direction
+    return _MAX_STRAIN / (float(torch.linalg.matrix_norm(strain, 2).max()) or _MAX_STRAIN)
 
 
 def _noise(value: Tensor, rng: np.random.Generator) -> Tensor:

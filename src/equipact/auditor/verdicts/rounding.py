@@ -5,6 +5,8 @@ from __future__ import annotations
 import statistics
 from itertools import pairwise
 
+import torch
+
 from equipact.auditor.runner.dispatch import intercepting
 from equipact.auditor.runner.inputs import Inputs
 from equipact.auditor.runner.outputs import residuals
@@ -50,7 +52,8 @@ class Rounding:
         floor += self.noise(name)
         if error.norm > floor and (g.translation is not None or stretches(g)):
             floor += self.noise(name, g)
-        if error.norm > floor and error.defect < _CONSTANTS_LIMIT and self.baseline.setting.double:
+        limit = _CONSTANTS_LIMIT * self._constants_eps / EPS32
+        if error.norm > floor and error.defect < limit and self.baseline.setting.double:
             floor += self._from_constants(trial)[name]
         # At a cusp, such as the length of a zero vector, rounding grows to its square root.
         if floor < error.norm < _CUSP_LIMIT * error.size and self.vanishes_with_jitter(name, trial):
@@ -108,6 +111,10 @@ class Rounding:
             return False
         return True
 
+    @property
+    def _constants_eps(self) -> float:
+        return torch.finfo(self.baseline.runner.weights.coarsest_dtype).eps
+
     def _ceiling(self, name: str, inputs: Inputs, g: Element) -> float:
         baseline = self.baseline
         reach = 0.0
@@ -142,8 +149,8 @@ class Rounding:
                 elif len(moves) > len(rises) // 2 and step == steps[0]:
                     found[name] = statistics.median(bends) or statistics.mean(bends)
                 elif moves:
-                    quantum = min(min(moves), max(bends))
-                    is_rounding = quantum < self._ceiling(name, centre, Element())
+                    quantum, coarser = min(min(moves), max(bends)), baseline.working_eps / EPS32
+                    is_rounding = quantum < self._ceiling(name, centre, Element()) * max(1, coarser)
                     found[name] = quantum / 4 if is_rounding else 0.0
             if len(found) == len(baseline.base):
                 break
@@ -167,7 +174,9 @@ class Rounding:
             try:
                 plain = baseline.residuals_at(inputs, trial.element)
                 for salt in range(2):
-                    watch = intercepting(rerounding(salt))
+                    watch = intercepting(
+                        rerounding(salt, self.baseline.runner.weights.coarsest_dtype)
+                    )
                     for name, error in baseline.residuals_at(inputs, trial.element, watch).items():
                         before = plain[name]
                         if error is not None and before is not None and error.shape == before.shape:

@@ -1,0 +1,211 @@
+"""Looking for a failure where the probes found none.
+
+Each experiment costs a call or two. Only one that shows a clear error is measured in full.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial, reduce
+
+import numpy as np
+
+from equipact.auditor.runner.inputs import Inputs
+from equipact.auditor.runner.model import Watch
+from equipact.auditor.runner.outputs import residuals
+from equipact.auditor.search import poses
+from equipact.auditor.search.coverage import Coverage
+from equipact.auditor.search.variations import SOME_GRAPHS, VARIATIONS, batched_axis, is_tied, vary
+from equipact.auditor.verdicts.baseline import Baseline
+from equipact.auditor.verdicts.example import ExampleResult
+from equipact.auditor.verdicts.findings import (
+    PLAIN_FAILURE,
+    Finding,
+    by_factor,
+    examine_in_one_setting,
+)
+from equipact.auditor.verdicts.offgrid import is_off_grid
+from equipact.errors import EquipactError, ModelError
+from equipact.groups import Element, Factor, Probe
+from equipact.groups.factor import FactorKind
+from equipact.laws.arrays import EPS64, norm
+
+_SHARE_OF_CALLS = 0.45  # of what the example has cost so far
+_CUSP_MARGIN = 10  # at a pole of its coordinates, sound code loses half of its digits
+_VERY_FAR = 1e4  # times the cloud's size; float64 then keeps twelve digits of its shape
+_MAX_AIMED = 3  # elements of each kind that are aimed at thresholds
+
+
+def search(example: ExampleResult, coverage: Coverage, calls_so_far: int) -> None:
+    """Add to `example` the failures that are found, and to `coverage` all that is seen."""
+    if all(f.verdict != "broken" for f in example.findings):
+        _Search(example, coverage, calls_so_far).run()
+
+
+class _Search:
+    def __init__(self, example: ExampleResult, coverage: Coverage, calls_so_far: int) -> None:
+        self.example, self.coverage = example, coverage
+        self.baseline = baseline = example.most_precise()
+        self.runner, self.inputs = baseline.runner, baseline.inputs
+        self.last_call = self.runner.calls + int(_SHARE_OF_CALLS * calls_so_far)
+        self.probes = [p for p in example.probes if not is_off_grid(self.inputs, p.element)]
+        # An output that is known to be inexact has nothing more to show.
+        exact = [f for f in example.findings if not f.factor.off_grid and not f.vacuous]
+        self.outputs = {f.output for f in exact} - {f.output for f in exact if f.verdict != "holds"}
+        self.watch: Watch | None = coverage.watch
+
+    def run(self) -> None:
+        if not self.outputs:
+            return
+        idle = self._idle_thresholds()
+        skipped = []
+        for what, calls, experiment in self._experiments(idle):
+            if self.runner.calls + calls > self.last_call:
+                skipped.append(what)
+                continue
+            found: list[Finding] = []
+            with suppress(EquipactError):  # our input, not the user's: it may be outside the domain
+                found = experiment()
+            if found:
+                self.example.findings += found
+                return
+        if skipped:
+            self.example.untested.append(f"To spare calls: {'; '.join(dict.fromkeys(skipped))}.")
+
+    def _idle_thresholds(self) -> poses.Thresholds:
+        """Those that never switch, though their margin depends on the pose."""
+        try:
+            idle = self._observe()
+        except ModelError:  # it does not run under a watch
+            self.watch = None
+            return {}
+        moved: poses.Thresholds = {}
+        with suppress(ModelError):
+            moved = self._observe(self.probes[-1].element) if idle else {}
+        self.coverage.pose_dependent |= {
+            site for site in idle.keys() & moved.keys() if not idle[site].is_like(moved[site])
+        }
+        return {
+            site: threshold
+            for site, threshold in idle.items()
+            if site in self.coverage.pose_dependent or site not in moved
+        }
+
+    def _experiments(
+        self, idle: poses.Thresholds
+    ) -> Iterator[tuple[str, int, Callable[[], list[Finding]]]]:
+        """(what it tries, its calls, the experiment), the likeliest to find a fault first."""
+        inputs, seed = self.inputs, self.runner.seed
+        translates = inputs.contract.group.translates and inputs.points is not None
+        step = inputs.length * self.baseline.rng("far").normal(size=inputs.contract.group.dim or 1)
+        if idle:
+            aimed = poses.rotating_past(inputs, idle, self._observe)
+            yield "rotations past thresholds", 4, partial(self._try_aimed, aimed, "rotation")
+        if idle and translates:
+            aimed = poses.translating_past(step, idle, self._observe)
+            yield "translations past thresholds", 2, partial(self._try_aimed, aimed, "translation")
+        for g in poses.aligning(inputs):
+            yield "a bond on an axis", 1, partial(self._try_element, g, "rotation")
+        for name in VARIATIONS:
+            varied = vary(inputs, name, seed)
+            if name == SOME_GRAPHS and batched_axis(inputs) and not self._can_move_apart(varied):
+                continue
+            if varied is not None:
+                yield f"the example {name}", 2, partial(self._try_variation, varied, name)
+        if translates and max(self.baseline.eps.values()) <= EPS64:
+            far = Element(translation=_VERY_FAR * step)
+            yield "a very far translation", 1, partial(self._try_element, far, "translation")
+
+    def _can_move_apart(self, varied: Inputs | None) -> bool:
+        if not self._spatial_probes():
+            return False
+        if any(module.training for module in self.runner.weights.names):
+            why = "in training mode, batch norm mixes them on purpose"
+        elif varied is None:
+            why = "a moved input is not tied to the batched axis, or an edge joins two graphs"
+        elif loose := [n for n, out in self.baseline.base.items() if not is_tied(out.law, varied)]:
+            why = f"{', '.join(loose)} is not tied to the batched axis"
+        else:
+            return True
+        self.example.untested.append(f"Leaks between the graphs of the batch: {why}.")
+        return False
+
+    def _try_aimed(
+        self, aimed: Iterator[tuple[poses.Site, Element]], kind: FactorKind
+    ) -> list[Finding]:
+        tried = 0
+        for site, g in aimed:
+            if tried and (tried >= _MAX_AIMED or self.runner.calls >= self.last_call):
+                break
+            if not (tried and self.coverage.has_switched(site)):
+                tried += 1
+                if found := self._try_element(g, kind):
+                    return found
+        return []
+
+    def _try_element(self, g: Element, kind: FactorKind) -> list[Finding]:
+        probe = Probe(Factor(kind), replace(g, group=self.baseline.group))
+        errors = self.baseline.trial(probe.element, probe.factor, self.watch).errors
+        if all(errors[name].defect <= self._least(name, g) for name in self.outputs):
+            return []
+        return self._confirmed(self.baseline, [probe], ("broken", "inconclusive", "approximate"))
+
+    def _try_variation(self, varied: Inputs, name: str) -> list[Finding]:
+        probes = self._spatial_probes() if varied.moving else self._probes_for(varied)
+        g = probes[-1].element
+        baseline = self.baseline
+        before = baseline.call(varied, f"the example {name}", self.watch)
+        after = baseline.call(varied.moved(g), f"the example {name}", self.watch)
+        errors = residuals(baseline.expected(g, before, varied), after)
+
+        def is_clear(output: str) -> bool:
+            size = max(self.baseline.size[output], before[output].size(baseline.group))
+            error = errors[output]
+            return error is None or norm(error) > self._least(output, g) * size
+
+        if not any(map(is_clear, self.outputs & errors.keys())):
+            return []
+        few = [p for ours in by_factor(probes).values() for p in (*ours[:1], *ours[1:][-2:])]
+        baseline = Baseline(self.runner, varied, self.baseline.setting)
+        found = self._confirmed(baseline, few, ("broken", "approximate"))
+        if found:
+            self.example.notes.append(f"The example itself passes, but not the example {name}.")
+        return [replace(finding, nearby=True, variation=name) for finding in found]
+
+    def _confirmed(
+        self, baseline: Baseline, probes: Sequence[Probe], verdicts: Sequence[str]
+    ) -> list[Finding]:
+        """The failures that rounding does not explain, and that are too large for a cusp."""
+        return [
+            replace(f, example=self.example.findings[0].example)
+            for f in self.example.tolerated(examine_in_one_setting(baseline, probes))
+            if f.output in self.outputs and f.verdict in verdicts and not f.vacuous
+            if f.cause != "rounding" and not f.defect <= self._least(f.output, f.trials[-1].element)
+        ]
+
+    def _least(self, output: str, g: Element) -> float:
+        """The smallest defect that counts on an input or in a pose of our own making."""
+        far = (
+            g.translation is not None
+            and np.abs(g.translation).max() > _CUSP_MARGIN * self.inputs.length
+        )
+        return max(_CUSP_MARGIN * math.sqrt(self.baseline.eps[output]), far * PLAIN_FAILURE)
+
+    def _observe(self, g: Element | None = None) -> poses.Thresholds:
+        self.baseline.call(self.inputs.moved(g) if g else self.inputs, "the example", self.watch)
+        return self.coverage.thresholds
+
+    def _probes_for(self, varied: Inputs) -> list[Probe]:
+        return self.baseline.group.probes(self.baseline.rng("variations"), varied.domain(), 2)
+
+    def _spatial_probes(self) -> list[Probe]:
+        """The probes that reorder nothing, and last the product of the most generic ones."""
+        found = [p for p in self.probes if p.element.moves_space and not p.element.permutations]
+        last = [ours[-1].element for ours in by_factor(found).values()]
+        if len(last) > 1:
+            found.append(Probe(Factor("combined"), reduce(operator.matmul, last)))
+        return found
