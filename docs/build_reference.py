@@ -30,8 +30,8 @@ MEMBERS = {
 USUAL_MEMBERS = "forward export save load to_dict card step"
 # Equipact builds these and users read them, so their attributes are public and their calls are not.
 RETURNED = (
-    "CostReport DataReport Discovery Evaluation ImageSet Report RolloutReport Run Structure "
-    "SweepPoint"
+    "CostReport DataReport Discovery Evaluation ImageSet Measurement Report RolloutReport Run "
+    "Structure SweepPoint"
 )
 PRIVATE_ATTRIBUTES = "file recipe rows sketch store thumbnails"
 

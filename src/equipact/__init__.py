@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from equipact.errors import *
     from equipact.groups import *
     from equipact.laws import *
+    from equipact.measurement import *
     from equipact.symmetrize import *
     from equipact.train import load as load
 
@@ -48,6 +49,7 @@ _NAMES = {
     "auditor": ("audit", "discover", "replay", "Discovery", "Report", "Tolerance"),
     "symmetrize": ("GroupAverage", "FrameAverage", "Relaxed", "RelaxedLayer"),
     "train": ("load",),
+    "measurement": ("measure", "Measurement"),
     "datacheck": ("check_data", "symmetry_cost"),
 }
 _HOME = {name: module for module, names in _NAMES.items() for name in names}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError
 
-from equipact.cli import audit, check_data, demo, embed, export, rollout, runs, train
+from equipact.cli import audit, check_data, demo, embed, export, measure, rollout, runs, train
 from equipact.cli.loading import users_frames
 from equipact.errors import EquipactError, ModelError
 
@@ -20,6 +20,7 @@ app = App(
 app.command(demo.demo, name="demo")
 app.command(audit.audit, name="audit")
 app.command(audit.discover, name="discover")
+app.command(measure.measure, name="measure")
 app.command(App(name="train", default_command=train.train, help_flags=[], version_flags=[]))
 app.command(runs.evaluate, name="evaluate")
 app.command(runs.predict, name="predict")

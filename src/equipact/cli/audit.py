@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import sys
-import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from equipact.cli.flags import FileList, Files, Switch, Texts, check_saves, show
+from equipact.cli.flags import (
+    FileList,
+    Files,
+    Switch,
+    Texts,
+    check_saves,
+    counting_calls,
+    read_tolerances,
+    show,
+)
 from equipact.cli.loading import load_contract, load_model
 from equipact.errors import ContractError, InputError
 
@@ -78,10 +86,10 @@ def audit(
     from equipact import auditor
     from equipact.data.examples import arrange, read_files
 
-    tolerances = _read_tolerances(tolerance, absolute_tolerance)
+    tolerances = read_tolerances(tolerance, absolute_tolerance)
     contents = list(read_files(input, _positive(frames, "--frames"), _positive(size, "--size")))
     # The model's own printing must not spoil the JSON.
-    with redirect_stdout(sys.stderr), _progress() as progress:
+    with redirect_stdout(sys.stderr), counting_calls("auditing") as progress:
         stated = load_contract(contract, _named_arrays(contents[0]))
         built = load_model(model, weights, device)
         examples = [arrange(content, stated.inputs, built, numpy) for content in contents]
@@ -181,23 +189,6 @@ def _input_laws(texts: Sequence[str], contract: str | None, content: Any) -> Any
     return named or (texts[0] if len(texts) == 1 else tuple(texts))
 
 
-def _read_tolerances(relative: Sequence[str], absolute: Sequence[str]) -> Any:
-    from equipact.auditor import Tolerance
-
-    bounds: dict[str, dict[str, float]] = {}
-    for kind, texts in (("relative", relative), ("absolute", absolute)):
-        for text in texts:
-            output, _, number = text.rpartition("=")
-            try:
-                bounds.setdefault(output.strip(), {})[kind] = float(number)
-            except ValueError:
-                raise InputError(f"Write the tolerance {text!r} as 1e-3 or forces=1e-3.") from None
-    if "" in bounds and len(bounds) > 1:
-        raise InputError("Give a tolerance for all outputs, or for each by name, but not both.")
-    found = {output: Tolerance(**kinds) for output, kinds in bounds.items()}
-    return found.get("", found or None)
-
-
 def _named_arrays(content: Any) -> Any:
     if hasattr(content, "positions"):
         return {"pos": content.positions}
@@ -208,24 +199,3 @@ def _positive(value: Any, flag: str) -> Any:
     if value is not None and not 0 < value <= 100_000:
         raise InputError(f"{flag} must be from 1 to 100,000, got {value}.")
     return value
-
-
-@contextmanager
-def _progress() -> Iterator[Callable[[int], None]]:
-    """A live count on a terminal; elsewhere a line every ten seconds."""
-    start = shown = time.monotonic()
-    live = sys.stderr.isatty()
-
-    def show_count(calls: int) -> None:
-        nonlocal shown
-        now = time.monotonic()
-        if now - shown > (0.5 if live else 10):
-            text = f"auditing: {calls} model calls, {now - start:.0f} s"
-            print(f"\r{text}" if live else text, end="" if live else "\n", file=sys.stderr)
-            shown = now
-
-    try:
-        yield show_count
-    finally:
-        if live and shown != start:
-            print("\r\x1b[K", end="", file=sys.stderr)

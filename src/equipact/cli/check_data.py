@@ -10,6 +10,7 @@ from equipact.cli.loading import load_contract, load_model
 from equipact.user_code import load_object
 
 _MAX_IMAGES = 10_000
+_A_STRUCTURE = {"pos": [[0.0, 0.0, 0.0]], "z": [1]}  # The layout that a preset is given for one.
 
 
 def check_data(
@@ -70,12 +71,13 @@ def check_data(
     from rich.console import Console
 
     from equipact import datacheck
-    from equipact.datacheck.samples.files import Names, first_example, read_data
+    from equipact.data.keys import FileKeys, first_example
+    from equipact.datacheck.samples.files import read_data
 
-    names = Names(input_key, target_key, group_key)
+    names = FileKeys(input_key, target_key, group_key)
     with redirect_stdout(sys.stderr), Console(stderr=True).status("Reading") as status:
         example = first_example(data, names) if "cloud" in contract.lower() else None
-        stated = load_contract(contract, example)
+        stated = load_contract(contract, example or _A_STRUCTURE)
         labeller = None if relabel is None else load_model(relabel)
         factory = None if model is None else load_object(model)
         file = read_data(

@@ -1,11 +1,15 @@
 """The kinds of flag that commands share, and what `--json` and `--save` do."""
 
-from collections.abc import Sequence
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 from cyclopts import Parameter
 
+from equipact.errors import InputError
 from equipact.render import report_format, to_json
 
 _PLAIN = Parameter(negative=(), show_default=False)
@@ -32,3 +36,41 @@ def show(report: Any, as_json: bool, paths: Sequence[Path]) -> None:
     print(to_json(report.to_dict()) if as_json else report)
     for path in paths:
         report.save(path)
+
+
+def read_tolerances(relative: Sequence[str], absolute: Sequence[str]) -> Any:
+    from equipact.auditor import Tolerance
+
+    bounds: dict[str, dict[str, float]] = {}
+    for kind, texts in (("relative", relative), ("absolute", absolute)):
+        for text in texts:
+            output, _, number = text.rpartition("=")
+            try:
+                bounds.setdefault(output.strip(), {})[kind] = float(number)
+            except ValueError:
+                raise InputError(f"Write the tolerance {text!r} as 1e-3 or forces=1e-3.") from None
+    if "" in bounds and len(bounds) > 1:
+        raise InputError("Give a tolerance for all outputs, or for each by name, but not both.")
+    found = {output: Tolerance(**kinds) for output, kinds in bounds.items()}
+    return found.get("", found or None)
+
+
+@contextmanager
+def counting_calls(doing: str) -> Iterator[Callable[[int], None]]:
+    """A live count on a terminal; elsewhere a line every ten seconds."""
+    start = shown = time.monotonic()
+    live = sys.stderr.isatty()
+
+    def show_count(calls: int) -> None:
+        nonlocal shown
+        now = time.monotonic()
+        if now - shown > (0.5 if live else 10):
+            text = f"{doing}: {calls} model calls, {now - start:.0f} s"
+            print(f"\r{text}" if live else text, end="" if live else "\n", file=sys.stderr)
+            shown = now
+
+    try:
+        yield show_count
+    finally:
+        if live and shown != start:
+            print("\r\x1b[K", end="", file=sys.stderr)

@@ -1,11 +1,14 @@
 """Matching a file's keys to the inputs and outputs of a contract."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from equipact.contracts.leaves import Laws
+from equipact.data.arrays import ARRAY_SUFFIXES, read_arrays
 from equipact.data.structure import Structure
 from equipact.errors import InputError, suggest
 from equipact.laws import Law, cell, ignore, point
@@ -14,6 +17,40 @@ USUAL_INPUTS = ("x", "inputs", "pos", "positions", "points", "images")
 USUAL_TARGETS = ("y", "targets", "target", "labels", "label", "energy")
 _PARTS = {"pos": "pos", "positions": "pos", "cell": "cell", "pbc": "pbc", "batch": "batch"}
 _PARTS |= dict.fromkeys(("z", "numbers", "atomic_numbers", "species"), "z")
+
+
+@dataclass(frozen=True)
+class FileKeys:
+    """What the user calls things in the file: `KEY`, or `NAME=KEY` for a name in the contract."""
+
+    inputs: Sequence[str] = ()
+    targets: Sequence[str] = ()
+    groups: str | None = None
+
+    def of_inputs(
+        self, laws: Laws, stored: Sequence[str], defaults: Mapping[Any, str], path: object
+    ) -> dict[Any, str]:
+        return match_keys(laws, stored, self.inputs, USUAL_INPUTS, defaults, "--input-key", path)
+
+    def of_targets(self, laws: Laws, stored: Sequence[str], path: object) -> dict[Any, str]:
+        # Named targets are the only ones, so that one label of many can be checked.
+        defaults = {} if self.targets else same_keys(by_name(laws), stored)
+        return match_keys(laws, stored, self.targets, USUAL_TARGETS, defaults, "--target-key", path)
+
+
+def holds_structures(arrays: Collection[str], laws: Laws = ()) -> bool:
+    """Whether an array file has a layout of molecules, such as MD17's."""
+    positions = ("R", "pos") if "positions" in by_name(laws) else ("R",)
+    is_packed = "n_atoms" in arrays or "nuclear_charges" in arrays
+    return is_packed or ("z" in arrays and any(key in arrays for key in positions))
+
+
+def first_example(path: Path, keys: FileKeys) -> dict[str, Any] | None:
+    """The inputs of an array file's first sample, from which a preset may take its layout."""
+    if path.suffix.lower() not in ARRAY_SUFFIXES or holds_structures(arrays := read_arrays(path)):
+        return None
+    labels = {*USUAL_TARGETS, *(key.rpartition("=")[2] for key in keys.targets), keys.groups}
+    return {key: a[0] for key, a in arrays.items() if key not in labels and a.ndim and len(a)}
 
 
 def by_name(laws: Laws) -> dict[Any, Laws]:

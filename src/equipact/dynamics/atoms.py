@@ -10,7 +10,7 @@ from equipact.dynamics.integrators import Array, integrator_named
 from equipact.dynamics.probes import probes, worst_errors
 from equipact.dynamics.report import RolloutReport, summarise
 from equipact.errors import InputError, require, users_code
-from equipact.nn.arguments import whole_number
+from equipact.utils.arguments import whole_number
 
 _BOND_SLACK = 1.2  # Atoms closer than this many times their covalent radii start out bonded.
 _BROKEN_BOND = 0.6  # Å: several times a bond's thermal vibration.

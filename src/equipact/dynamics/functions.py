@@ -13,7 +13,7 @@ from equipact.dynamics.integrators import Array, integrator_named
 from equipact.dynamics.probes import probes, worst_errors
 from equipact.dynamics.report import RolloutReport, summarise
 from equipact.errors import InputError, users_code
-from equipact.nn.arguments import whole_number
+from equipact.utils.arguments import whole_number
 
 UserStep = Callable[[Any, Any], Any]
 
@@ -52,9 +52,10 @@ class ForceStep:
 
     def __call__(self, x: Any, v: Any) -> tuple[Any, Any]:
         shape = tuple(np.shape(x))
-        if np.ndim(self.masses) == 1 and len(shape) > 1 and np.shape(self.masses) != (1,):
-            _checked_masses(self.masses, shape[-2])
-        masses = _like(np.asarray(self.masses, dtype=float)[..., None], x)
+        given = _numpy(self.masses)
+        if given.ndim == 1 and len(shape) > 1 and given.shape != (1,):
+            _checked_masses(given, shape[-2])
+        masses = _like(given[..., None], x)
 
         def accelerate(positions: Any) -> Any:
             forces = _numpy(self.forces(_like(_numpy(positions), x)))

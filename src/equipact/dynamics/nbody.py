@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from equipact.dynamics.integrators import Acceleration, Array, integrator_named
 from equipact.errors import InputError
-from equipact.nn.arguments import whole_number
+from equipact.utils.arguments import whole_number
 
 # Systems simulated together: few enough that the arrays of pairs stay in cache.
 _CHUNK = 1024

@@ -4,6 +4,7 @@ import hashlib
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from equipact.datacheck.samples.dataset import Samples
 from equipact.datacheck.samples.fields import node_axis
@@ -18,7 +19,7 @@ def read_groups(groups: Any, count: int) -> Array | None:
     """Return each sample's group as a number from 0."""
     if groups is None:
         return None
-    names = np.asarray(groups)
+    names = np.asarray(groups.cpu() if isinstance(groups, Tensor) else groups)
     if names.shape != (count,):
         raise InputError(
             f"groups needs one name or number for each of the {count:,} samples, "
