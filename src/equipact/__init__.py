@@ -38,12 +38,13 @@ _NAMES = {
     "errors": ("EquipactError", "ContractError", "InputError", "ModelError"),
     "groups": (
         *("Element", "Group", "generated"),
-        *("SO", "O", "T", "SE", "E", "C", "D", "S", "Shift", "Scale"),
+        *("SO", "O", "T", "SE", "E", "C", "D", "S", "Shift", "Scale", "Cube", "Lorentz"),
     ),
     "laws": (
         *("Law", "scalar", "pseudoscalar", "point", "vector", "pseudovector", "tensor", "voigt"),
         *("cell", "irreps", "irrep", "regular", "quotient", "index", "batch", "image", "labels"),
-        *("fixed", "ignore", "custom", "restricted"),
+        *("fixed", "ignore", "custom", "restricted", "representation", "mask"),
+        *("rotation", "quaternion", "pose", "box", "keypoint", "tokens"),
     ),
     "contracts": ("Contract", "presets"),
     "auditor": ("audit", "discover", "replay", "Discovery", "Report", "Tolerance"),

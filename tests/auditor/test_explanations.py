@@ -245,7 +245,7 @@ def test_keypoints_from_a_corner_are_a_matter_of_the_contract():
     contract, picture = eq.Contract("D(4)", "image", "point"), torch.rand(1, 2, 12, 12)
     report = eq.audit(keypoints, contract, picture)
     assert (report.verdict, report.cause) == ("broken", "contract")
-    assert "subtracts (5.5, 5.5)" in report.remedy
+    assert "as keypoint" in report.remedy
     assert eq.audit(lambda x: keypoints(x) - 5.5, contract, picture).verdict == "holds"
 
 

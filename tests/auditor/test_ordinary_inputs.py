@@ -23,7 +23,7 @@ def test_channels_last_images_are_refused(shape):
         return x[..., :6, :].mean()
 
     contract = eq.presets.image_classifier("D(1)")
-    with pytest.raises(ContractError, match="Put the channels first"):
+    with pytest.raises(ContractError, match="layout=hwc"):
         quick(left_half, contract, torch.rand(shape))
     channels_first = torch.rand(shape).movedim(-1, -3)
     assert quick(lambda x: left_half(x.movedim(-3, -1)), contract, channels_first).status == 1

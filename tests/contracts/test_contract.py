@@ -39,7 +39,7 @@ def test_a_file_as_people_save_it(tmp_path, text):
         (b"format = 2\n" + FILE.encode(), "Upgrade"),
         (b'Group = "T(3)"\n' + FILE.encode(), "given twice"),
         (b"distinguishes = [{shift = 3}]\n" + FILE.encode(), "Cannot read an element"),
-        (b'group = "C(4, axis=z) * Shift(1)"\ninputs = "image"\noutputs = "image"', "of a plane"),
+        (b'group = "C(4, axis=z) * Shift(1)"\ninputs = "image"\noutputs = "image"', "dim=3"),
         (b'group = "S(n)"\ninputs = "scalar[n]"\noutputs = "ignore[n]"', "takes no axes"),
         (b"#" * 1_000_001, "limited to 1,000,000 bytes"),
         (b"a = " + b"[" * 5000, "not valid TOML"),

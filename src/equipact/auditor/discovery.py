@@ -5,7 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
+
+import torch
 
 from equipact import render
 from equipact.auditor.diagnosis.candidates import (
@@ -15,6 +18,7 @@ from equipact.auditor.diagnosis.candidates import (
     other_degrees,
     other_layouts,
     packed_law,
+    special_laws,
 )
 from equipact.auditor.diagnosis.subgroups import surviving_group
 from equipact.auditor.pipeline import MAX_SEED, audit
@@ -29,19 +33,38 @@ from equipact.auditor.verdicts.findings import worst_of
 from equipact.auditor.verdicts.offgrid import is_off_grid
 from equipact.contracts import Contract
 from equipact.contracts.containers import children
-from equipact.contracts.leaves import flatten, number_kind, pair, read_laws
+from equipact.contracts.leaves import Leaf, flatten, number_kind, pair, read_laws
 from equipact.errors import ContractError, EquipactError
-from equipact.groups import D, Element, Group, O, S, Scale, Shift, T, parse_group, product
+from equipact.groups import (
+    Cube,
+    D,
+    Element,
+    Group,
+    Lorentz,
+    O,
+    Orthogonal,
+    S,
+    Scale,
+    Shift,
+    T,
+    parse_group,
+    product,
+)
 from equipact.groups.base import MAX_DIM
-from equipact.laws import Law, ignore, index, scalar
+from equipact.groups.subgroups import rotation_subgroup
+from equipact.laws import Law, ignore, index, keypoint, scalar
 from equipact.laws.arrays import (
     is_real,
 )
-from equipact.laws.rep import Rep, fields_of
+from equipact.laws.images import likely_dim
+from equipact.laws.rep import Rep, spatial_parts
+from equipact.laws.user_matrices import Representation
 from equipact.utils.arguments import whole_number
 
 _FIT = 1e-4  # a law fits below this defect; the final audit judges it against rounding
 _MAX_PROBES = 12  # of each factor
+_FEW_FRAMES = 4
+_FOUND = "found"  # the name for an unordered axis
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -88,8 +111,9 @@ def discover(
 ) -> Discovery:
     """Search the symmetries that the inputs' laws allow, or those of `group`.
 
-    Points and vectors suggest E(n) and scaling, images D(4) and shifts, and a named axis its
-    permutations. Each output gets the law that keeps the most, and the result is then audited.
+    Points and vectors suggest E(n) and scaling, poses SE(n), four components also Lorentz, images
+    the symmetries of their grid and shifts, and a named axis its permutations. Each output gets
+    the law that keeps the most, and the result is then audited.
 
     >>> import torch
     >>> example = (torch.randn(5, 3), torch.randn(5, 3))
@@ -98,24 +122,57 @@ def discover(
     """
     seed = whole_number("seed", seed, 0, MAX_SEED, ContractError)
     examples = example if isinstance(example, list) and example else [example]
-    one = examples[0]
-    tried = _widest_group(inputs, one) if group is None else parse_group(group)
+    tried = _widest_group(inputs, examples[0]) if group is None else parse_group(group)
     with running(model, seed) as runner:
-        blank = Inputs.read(Contract(tried, inputs, scalar), one)
+        blank = Inputs.read(Contract(tried, inputs, scalar), examples[0])
         result = runner.result(blank, NATIVE, "the example")
-        blank = Inputs.read(Contract(tried, inputs, _nest(result, {}, ())), one)
-        outputs = _nest(result, _fit_outputs(runner, blank), ())
-        kept: Group | None = tried
-        for each in examples:
-            if kept is not None:
-                kept = _surviving(runner, Inputs.read(Contract(kept, inputs, outputs), each))
+        kept, outputs = _search(runner, tried, inputs, result, examples)
+        if group is None and (kept is None or kept.linear != tried.linear):
+            for other in _alternatives(tried, blank, result):
+                found = _search(runner, other, inputs, result, examples)
+                if found[0] is not None and found[0].linear == other.linear:
+                    (kept, outputs), tried = found, other if other.linear == Lorentz else tried
     remaining = () if kept is None else kept.factors
     lost = tuple(str(factor) for factor in tried.factors if factor not in remaining)
     if kept is None:
         return Discovery(contract=None, report=None, tried=str(tried), lost=lost)
-    contract = Contract(kept, inputs, outputs)
+    contract = _contract(kept, inputs, outputs)
     report = audit(model, contract, example, seed=seed)
     return Discovery(contract=contract, report=report, tried=str(tried), lost=lost)
+
+
+def _search(
+    runner: ModelRunner, group: Group, inputs: Any, result: Any, examples: Sequence[Any]
+) -> tuple[Group | None, Any]:
+    """The part of the group that holds on every example, and the laws of the outputs."""
+    blank = Inputs.read(Contract(group, inputs, _nest(result, {}, ())), examples[0])
+    outputs = _nest(result, _fit_outputs(runner, blank), ())
+    kept: Group | None = group
+    for each in examples:
+        if kept is not None:
+            kept = _surviving(runner, Inputs.read(_contract(kept, inputs, outputs), each))
+    return kept, outputs
+
+
+def _contract(group: Group, inputs: Any, outputs: Any) -> Contract:
+    has_sets = any(_FOUND in law.axes for law in flatten(outputs).values())
+    is_unordered = has_sets and _FOUND not in group.permuted_axes
+    return Contract(group, inputs, outputs, unordered=[_FOUND] * is_unordered)
+
+
+def _alternatives(tried: Group, blank: Inputs, result: Any) -> Iterator[Group]:
+    """Lorentz for four components, and rotations alone where an output may be an orientation."""
+    if not isinstance(tried.linear, Orthogonal) or blank.images:
+        return
+    others = [factor for factor in tried.factors if factor.kind != "linear"]
+    if tried.dim == Lorentz.dim:
+        yield product([Lorentz, *others])
+    for rotations in rotation_subgroup(tried.linear):
+        proper = product([rotations, *others])
+        inputs = replace(blank, contract=Contract(proper, blank.contract.inputs, scalar))
+        arrays = (leaf for leaf in pair(scalar, result, "outputs") if number_kind(leaf.value))
+        if any(any(special_laws(inputs, as_tensor(leaf.value))) for leaf in arrays):
+            yield proper
 
 
 def _widest_group(inputs: Any, example: Any) -> Group:
@@ -125,12 +182,28 @@ def _widest_group(inputs: Any, example: Any) -> Group:
     names += filter(None, (leaf.law.traits.index_into for leaf in leaves))
     parts: list[Group] = [S(name) for name in dict.fromkeys(names)]
     spatial = [x for x in leaves if isinstance(x.law.bare, Rep) and x.law.bare.rank]
-    if any(law.traits.pixels for law in flatten(laws).values()):
+    fields = [field for leaf in leaves for field in leaf.law.primitives]
+    if own := [field.group for field in fields if isinstance(field, Representation)]:
+        parts += own[:1]
+    elif images := [leaf for leaf in leaves if leaf.law.traits.pixels]:
+        dim = likely_dim(images[0].law, images[0].shape)
+        # A few frames of a video are no volume.
+        dim = (
+            2
+            if dim == 3 and min(images[0].law.canvas(images[0].shape, 3) or ()) <= _FEW_FRAMES
+            else dim
+        )
+        parts += [{1: O(1), 2: D(4), 3: Cube(48)}[dim], Shift(1, dim=dim)]
+    elif any(field.traits.tokens for field in fields):
         parts += [D(4), Shift(1)]
     elif spatial:
-        spaces = (O(dim) for dim in (3, *range(1, MAX_DIM + 1)))
-        space = next((s for s in spaces if all(fits(x.law, s, x.shape) for x in spatial)), O(3))
-        blocks = [law for x in spatial for law, _ in _fields(x, space)]
+        mirrors = not any(field.traits.manifold for field in fields)
+        spaces = (Orthogonal(dim, mirrors) for dim in (3, *range(1, MAX_DIM + 1)))
+        space = next(
+            (s for s in spaces if all(fits(x.law, s, x.shape) for x in spatial)),
+            Orthogonal(3, mirrors),
+        )
+        blocks = [law for x in spatial for law in _parts(x, space)]
         parts += [space, *[T(space.dim)] * any(law.traits.position for law in blocks)]
         parts += [Scale] * any(law.traits.position or getattr(law, "degree", 0) for law in blocks)
     if not parts:
@@ -140,9 +213,11 @@ def _widest_group(inputs: Any, example: Any) -> Group:
     return product(parts)
 
 
-def _fields(leaf: Any, space: Group) -> list[tuple[Law, Any]]:
+def _parts(leaf: Leaf, space: Group) -> list[Law]:
+    """The laws of a leaf's fields, and of the points and vectors inside them."""
     leaf.check(space)
-    return fields_of(leaf.law, as_tensor(leaf.value), space)
+    inner = spatial_parts(leaf.law, as_tensor(leaf.value), None, space)
+    return [*leaf.law.primitives, *(law for law, _, _ in inner)]
 
 
 def _nest(value: Any, laws: dict[Any, Law], path: tuple[Any, ...]) -> Any:
@@ -162,14 +237,42 @@ def _fit_outputs(runner: ModelRunner, inputs: Inputs) -> dict[Any, Law]:
     for factor in baseline.group.factors:
         probes = factor.probes(rng, domain, 1)
         if isinstance(factor, Shift):
-            probes = probes[2:3]  # half the image, which most strides allow
-        for g in (replace(probe.element, group=baseline.group) for probe in probes[:_MAX_PROBES]):
+            probes = probes[factor.dim or 2 :][:1]  # half the image, which most strides allow
+        elif len(probes) > _MAX_PROBES:  # reflections come last
+            probes = probes[: _MAX_PROBES - 2] + probes[-2:]
+        for g in (replace(probe.element, group=baseline.group) for probe in probes):
             if not is_off_grid(inputs, g):
                 try:
                     calls.append((g, baseline.call(baseline.inputs.moved(g), f"a {g.describe()}")))
                 except EquipactError:
                     continue
-    return {r.leaf.path: _fit(baseline, name, calls) for name, r in baseline.base.items()}
+    laws = {name: _fit(baseline, name, calls) for name in baseline.base}
+    # Scores and classes are unordered only beside boxes or keypoints that are.
+    for lead in (name for name, law in list(laws.items()) if _FOUND in law.axes):
+        axes = laws[lead].axes
+        leading = baseline.base[lead].value.shape[: len(axes)]
+        for name, law in laws.items():
+            if law == scalar and baseline.base[name].value.shape[: len(axes)] == leading:
+                laws[name] = max(scalar[axes], law, key=partial(_score, baseline, name, calls))
+    return {baseline.base[name].leaf.path: law for name, law in laws.items()}
+
+
+def _score(
+    baseline: Baseline, name: str, calls: Sequence[tuple[Element, Outputs]], law: Law
+) -> int:
+    """Under how many of the elements the output follows this law; -1 if it cannot."""
+    output = baseline.base[name].declared(law)
+    if _FOUND not in baseline.group.permuted_axes:
+        context = replace(output.leaf.context, unordered=(_FOUND,))
+        output = replace(output, leaf=replace(output.leaf, context=context))
+    passed = 0
+    for g, found in calls:
+        try:
+            error = baseline.compare(baseline.expected(g, {name: output}), found)[name]
+        except EquipactError:
+            return -1
+        passed += error.norm <= error.storage + _FIT * error.size * max(1.0, g.scale**4)
+    return passed
 
 
 def _fit(baseline: Baseline, name: str, calls: Sequence[tuple[Element, Outputs]]) -> Law:
@@ -179,16 +282,7 @@ def _fit(baseline: Baseline, name: str, calls: Sequence[tuple[Element, Outputs]]
     turns = [c for c in calls if not c[0].permutations and c[0].scale == 1]
 
     def score(law: Law, among: Sequence[tuple[Element, Outputs]]) -> int:
-        passed = 0
-        for g, found in among:
-            try:
-                error = baseline.compare(baseline.expected(g, {name: output.declared(law)}), found)[
-                    name
-                ]
-            except EquipactError:
-                return -1
-            passed += error.norm <= error.storage + _FIT * error.size * max(1.0, g.scale**4)
-        return passed
+        return _score(baseline, name, among, law)
 
     orders = [call for call in calls if call[0].permutations]
     lengths = baseline.inputs.axis_lengths()
@@ -210,6 +304,13 @@ def _component_options(
     for bare in component_laws(group, shape, bool(baseline.inputs.images)):
         if fits(law := bare.with_axes(named.axes), group, shape):
             yield law
+    special = list(special_laws(baseline.inputs, output.value))
+    yield from (law for bare in special if fits(law := bare.with_axes(named.axes), group, shape))
+    if keypoint in special and len(shape) > 1:
+        yield from _paired_keypoints(baseline, name, turns)
+    for bare in special if 1 < len(shape) <= 3 else ():
+        if bare.traits.on_canvas:
+            yield bare.with_axes([*["_"] * (len(shape) - 2), _FOUND])
     for bare in component_laws(group, (group.dim or 0,), False):
         if not bare.traits.entrywise:
             yield from other_layouts(bare.with_axes(named.axes), group, shape)
@@ -225,6 +326,19 @@ def _component_options(
                 if fits(law := packed.with_axes(named.axes), group, shape):
                     yield law
                 break
+
+
+def _paired_keypoints(
+    baseline: Baseline, name: str, calls: Sequence[tuple[Element, Outputs]]
+) -> Iterator[Law]:
+    """The pairs that the first reflection swaps."""
+    output = baseline.base[name].declared(keypoint)
+    for g, found in [call for call in calls if call[0].det < 0][:1]:
+        moved = baseline.expected(g, {name: output})[name].value
+        if name in found and found[name].value.shape == moved.shape and moved.numel():
+            a, b = (x.double().movedim(-2, 0).flatten(1) for x in (moved, found[name].value))
+            partners = torch.cdist(a, b).argmin(1).tolist()
+            yield keypoint([(i, j) for i, j in enumerate(partners) if i < j and partners[j] == i])
 
 
 def _surviving(runner: ModelRunner, inputs: Inputs) -> Group | None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from equipact.auditor.report.records import NO_DISTINCTIONS, OTHER_INPUTS
 from equipact.auditor.verdicts.example import ExampleResult
-from equipact.auditor.verdicts.offgrid import SCORED_DISC
+from equipact.auditor.verdicts.offgrid import SCORED_DISC, unshifted_axes
 from equipact.laws.pixels import INTERPOLATION
 
 
@@ -57,6 +57,12 @@ def list_untested(results: Sequence[ExampleResult]) -> list[str]:
     untested += [f"{name}, for which the model returned None." for name in absent]
     if native.group.translates and native.inputs.points is None:
         untested.append("Translations: no input is a point, so they moved nothing.")
+    untested += filter(None, [unshifted_axes(native.inputs)])
+    has_mask = any(leaf.law.traits.mask for leaf in native.inputs.leaves)
+    if has_mask and all(f.factor.kind != "padding" for e in results for f in e.findings):
+        untested.append("Padding of your own: the example's mask marks none.")
+    if native.group.margin:
+        untested.append(f"Under shifts, whatever lies within {native.group.margin} px of an edge.")
     if not native.inputs.contract.distinguishes:
         untested.append(NO_DISTINCTIONS)
     return [*untested, OTHER_INPUTS]

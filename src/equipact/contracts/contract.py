@@ -14,7 +14,19 @@ import tomli_w
 
 from equipact.contracts.claims import read_claim_outputs, read_claims
 from equipact.contracts.containers import path_text, replace_leaves
-from equipact.contracts.leaves import Laws, Leaf, Side, as_text, flatten, pair, read_laws
+from equipact.contracts.context import Context
+from equipact.contracts.leaves import (
+    Laws,
+    Leaf,
+    Side,
+    as_text,
+    flatten,
+    in_context,
+    number_kind,
+    pair,
+    read_laws,
+    sample_of,
+)
 from equipact.errors import ContractError, suggest
 from equipact.groups import Element, Group, parse_group
 from equipact.laws import Law, is_storable
@@ -38,7 +50,9 @@ class Contract:
     conventions in words, for the contract card. `claims` adds a potential's physics:
     "conservative" (forces are minus the energy's gradient) and "periodic" (wrapping atoms or
     doubling the cell changes nothing). `claim_outputs` says which outputs they are about, as in
-    `{"energy": "E"}`, where several have a fitting law and none has that name.
+    `{"energy": "E"}`, where several have a fitting law and none has that name. `unordered` names
+    output axes whose order means nothing: outputs that share one stay paired, and are compared
+    after the best matching.
 
     >>> Contract("E(3) * S(atom)", {"pos": "point[atom]"}, ("scalar", "vector[atom]"))
     Contract('E(3) * S(atom)', inputs={'pos': 'point[atom]'}, outputs=('scalar', 'vector[atom]'))
@@ -50,6 +64,7 @@ class Contract:
     distinguishes: tuple[Distinction, ...]
     preprocessing: str
     claims: tuple[str, ...]
+    unordered: tuple[str, ...]
     claim_outputs: dict[str, str | int]
 
     def __init__(
@@ -61,6 +76,7 @@ class Contract:
         distinguishes: Distinction | Sequence[Distinction] = (),
         preprocessing: str = "",
         claims: str | Sequence[str] = (),
+        unordered: str | Sequence[str] = (),
         claim_outputs: Mapping[str, str | int] | None = None,
     ) -> None:
         object.__setattr__(self, "group", parse_group(group))
@@ -71,6 +87,8 @@ class Contract:
         object.__setattr__(self, "claims", read_claims(claims))
         named = read_claim_outputs(claim_outputs or {}, self.outputs)
         object.__setattr__(self, "claim_outputs", named)
+        object.__setattr__(self, "unordered", _read_unordered(unordered, self.outputs))
+        self._check_together()
         for place, law in self.laws().items():
             try:
                 law.check_group(self.group)
@@ -82,22 +100,32 @@ class Contract:
         sides = (("inputs", self.inputs), ("outputs", self.outputs))
         return {path_text(s, path): law for s, laws in sides for path, law in flatten(laws).items()}
 
-    def leaves(self, side: Side, values: Any) -> list[Leaf]:
-        """The arrays in nested inputs or outputs, each with its law, after checking shapes."""
-        leaves = list(pair(getattr(self, side), values, side))
-        for leaf in leaves:
+    def leaves(self, side: Side, values: Any, inputs: Sequence[Leaf] = ()) -> list[Leaf]:
+        """The arrays in nested inputs or outputs, each with its law, after checking shapes.
+
+        Outputs take the size of the image, and the masks, from the leaves of their `inputs`.
+        """
+        laws, unordered = getattr(self, side), self.unordered if side == "outputs" else ()
+        named = (x for x in inputs if not x.law.is_inert and number_kind(x.value))
+        given = frozenset(axis for x in named for axis, _ in x.law.sizes(x.shape))
+        leaves = []
+        for number, leaf in enumerate(pair(laws, values, side)):
+            sample = sample_of(laws, values, leaf.path)
+            context = Context(self.group, None, (), sample, number, unordered, given)
+            leaves.append(replace(leaf, context=context))
             leaf.check(self.group)
-            if side == "inputs":
-                leaf.refuse_misreading(self.group)
+        leaves = in_context(leaves, inputs)
+        for leaf in leaves if side == "inputs" else ():
+            leaf.refuse_misreading(self.group)
         return leaves
 
     def act_on_inputs(self, g: Element, inputs: Any) -> Any:
         """Return g·inputs, with the same nesting."""
         return self._act(g, "inputs", inputs)
 
-    def act_on_outputs(self, g: Element, outputs: Any) -> Any:
-        """Return g·outputs, with the same nesting."""
-        return self._act(g, "outputs", outputs)
+    def act_on_outputs(self, g: Element, outputs: Any, inputs: Any = None) -> Any:
+        """Return g·outputs, with the same nesting. Boxes, keypoints and tokens need `inputs`."""
+        return self._act(g, "outputs", outputs, self.leaves("inputs", inputs))
 
     def bind(
         self, model: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
@@ -131,6 +159,7 @@ class Contract:
             ],
             "preprocessing": self.preprocessing,
             "claims": list(self.claims),
+            "unordered": list(self.unordered),
             "claim_outputs": dict(self.claim_outputs),
         }
         return {
@@ -176,11 +205,29 @@ class Contract:
         more = f", distinguishes={list(self.distinguishes)!r}" if self.distinguishes else ""
         more += f", claims={self.claims!r}" if self.claims else ""
         more += f", claim_outputs={self.claim_outputs!r}" if self.claim_outputs else ""
+        more += f", unordered={self.unordered!r}" if self.unordered else ""
         return f"Contract({str(self.group)!r}, {laws}{more})"
 
-    def _act(self, g: Element, side: Side, values: Any) -> Any:
+    def _check_together(self) -> None:
+        """Refuse laws that have no meaning beside the rest of the contract."""
+        has_image = any(law.traits.pixels for law in flatten(self.inputs).values())
+        for place, law in self.laws().items():
+            kinds = [field.traits for field in law.primitives]
+            if law.traits.mask and not set(law.axes) - {"_"}:
+                problem = "must name the axis that is padded, as in mask[_, atom]"
+            elif any(kind.on_canvas for kind in kinds) and not has_image:
+                problem = "is measured in the input image, but no input is an `image`"
+            elif any(kind.manifold for kind in kinds) and MIRROR in self.distinguishes:
+                problem = 'has no mirror image. Leave out distinguishes="mirror"'
+            elif law.traits.index_into in self.unordered:
+                problem = "points into an unordered axis. Return the items that it picks"
+            else:
+                continue
+            raise ContractError(f"{place}: {law} {problem}.")
+
+    def _act(self, g: Element, side: Side, values: Any, inputs: Sequence[Leaf] = ()) -> Any:
         g = replace(g, group=self.group)
-        leaves = self.leaves(side, values)
+        leaves = self.leaves(side, values, inputs)
         return replace_leaves(values, {leaf.path: leaf.moved(g) for leaf in leaves})
 
 
@@ -215,3 +262,13 @@ def _read_distinctions(items: Any, group: Group) -> tuple[Distinction, ...]:
                 f"[(left, right)]; got {str(item)[:60]!r}."
             )
     return tuple(found)
+
+
+def _read_unordered(names: Any, outputs: Laws) -> tuple[str, ...]:
+    axes = tuple(dict.fromkeys(map(str, names if isinstance(names, list | tuple) else [names])))
+    given = (law.axis_names(len(law.axes) + 1) for law in flatten(outputs).values())
+    named = {name for names in given for name in names} - {"", "_", "xyz"}
+    for axis in set(axes) - named:
+        remedy = suggest(axis, named) if named else f"Name it, as in box[{axis}]."
+        raise ContractError(f"unordered: no output has an axis {axis!r}. {remedy}")
+    return axes

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from functools import partial
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from equipact.contracts.containers import (
@@ -19,12 +21,15 @@ from equipact.contracts.containers import (
     is_ragged,
     path_text,
 )
+from equipact.contracts.context import Context
 from equipact.errors import ContractError, suggest
 from equipact.groups import Element, Group
-from equipact.laws import Law, batch, fixed, ignore, index, parse_law, scalar
+from equipact.laws import Law, batch, fixed, ignore, image, index, parse_law, scalar
+from equipact.laws.arrays import map_tensor, to_tensor
 from equipact.laws.base import COMPONENTS, Shape
 
 MAX_NESTING = 32
+NO_CONTEXT = Context()
 
 Laws: TypeAlias = "Law | tuple[Laws, ...] | dict[str, Laws]"
 Side: TypeAlias = Literal["inputs", "outputs"]
@@ -39,6 +44,7 @@ class Leaf:
     law: Law
     value: Any
     declared: bool = True
+    context: Context = field(default=NO_CONTEXT, compare=False)
 
     @property
     def name(self) -> str:
@@ -48,11 +54,33 @@ class Leaf:
     def shape(self) -> Shape:
         return tuple(self.value.shape if isinstance(self.value, Tensor) else np.shape(self.value))
 
+    @property
+    def real(self) -> Tensor | None:
+        """Which entries are no padding, shaped to broadcast; None if no mask applies."""
+        try:
+            return self.context.real(self.law, self.shape) if self.context.masks else None
+        except ContractError as error:
+            raise ContractError(f"{self.name}: {error}") from None
+
+    def blanked(self) -> Any:
+        """The value with a constant for its padding. Indices stay, as they may mark it too."""
+        if (real := self.real) is None or self.law.traits.structural or not number_kind(self.value):
+            return self.value
+        blank = partial(self.law.blank, group=self.context.group)
+        return map_tensor(lambda x: torch.where(real.to(x.device), x, blank(x)), self.value)
+
+    def after(self, g: Element) -> Leaf:
+        """The leaf of the call that g has moved."""
+        return replace(self, value=self.moved(g), context=self.context.after(g, self.law))
+
     def moved(self, g: Element) -> Any:
         if self.law.is_inert:
             return self.value
         try:
-            return self.law.act(g, self.value)
+            value = self.value
+            if g.rewrite and self.side == "inputs" and number_kind(value):
+                value = map_tensor(partial(self.context.rewritten, g.rewrite, self.law), value)
+            return self.law.act(self.context.element(g, self.law), value)
         except ContractError as error:
             raise ContractError(f"{self.name}: {self.law}: {error}") from None
 
@@ -75,10 +103,52 @@ class Leaf:
 
     def refuse_misreading(self, group: Group) -> None:
         """Refuse an input that its law would accept, and take for something else."""
+        value = self.blanked()
         try:
-            self.law.check_input(group, self.value)
+            self.law.check_input(group, value)
         except ContractError as error:
             raise ContractError(f"{self.name} {error}") from None
+
+
+def in_context(leaves: Sequence[Leaf], inputs: Sequence[Leaf] = ()) -> list[Leaf]:
+    """The leaves with the canvas and the masks that they and `inputs` now hold."""
+    canvases: dict[tuple[int, ...], Shape | None] = {}
+    masks = []
+    for leaf in (*inputs, *leaves):
+        traits, context = leaf.law.traits, leaf.context
+        if traits.pixels and leaf.side == "inputs" and context.group is not None:
+            canvases.setdefault(context.sample, leaf.law.canvas(leaf.shape, context.group.dim or 2))
+        elif traits.mask:
+            real = to_tensor(leaf.value).cpu().eq(bool(traits.marks_real))
+            masks.append((context.sample, (leaf.law.axis_names(real.ndim), real)))
+    if not (canvases or masks):
+        return list(leaves)
+
+    def updated(context: Context) -> Context:
+        canvas = canvases.get(context.sample, next(iter(canvases.values()), None))
+        own = tuple(mask for sample, mask in masks if sample in ((), context.sample))
+        return replace(context, canvas=canvas, masks=own)
+
+    return [replace(leaf, context=updated(leaf.context)) for leaf in leaves]
+
+
+def sample_of(laws: Laws | None, value: Any, path: Path) -> tuple[int, ...]:
+    """The places along a path that count samples, as those in a detector's list of dicts do."""
+    if len(path) < 1 or (len(path) == 1 and not isinstance(value, list)):
+        return ()
+    key, part = path[0], (children(value) or {}).get(path[0])
+    is_shared = not isinstance(laws, tuple) or isinstance(part, Mapping)
+    if isinstance(laws, tuple):
+        laws = dict(enumerate(laws)).get(key)
+    elif isinstance(laws, dict) and not _is_list_of_dicts(value):
+        laws = laws.get(key)
+    counts = is_shared and (isinstance(value, list) or _is_list_of_dicts(value))
+    return (*[key] * counts, *sample_of(laws, part, path[1:]))
+
+
+def _is_list_of_dicts(value: Any) -> bool:
+    is_plain = type(value) in (list, tuple) and len(value) > 0
+    return is_plain and all(isinstance(item, Mapping) for item in value)
 
 
 def number_kind(value: Any) -> Literal["float", "whole"] | None:
@@ -119,7 +189,9 @@ def as_text(laws: Laws) -> Any:
 
 
 def pair(laws: Laws | None, value: Any, side: Side, path: Path = ()) -> Iterator[Leaf]:
-    """Yield the leaves of a value. One law covers every array in a container."""
+    """Yield the leaves of a value. One law covers every array in a container, and a dict of laws
+    every dict in a list.
+    """
     if len(path) > MAX_NESTING:
         raise ContractError(f"{side} nests deeper than {MAX_NESTING} levels, the limit.")
     if value is None:
@@ -130,7 +202,7 @@ def pair(laws: Laws | None, value: Any, side: Side, path: Path = ()) -> Iterator
     parts = None if whole else children(value)
     if parts is None:
         yield _leaf(laws, value, side, path)
-    elif laws is None or isinstance(laws, Law):
+    elif laws is None or isinstance(laws, Law) or (type(laws) is dict and _is_list_of_dicts(value)):
         for key, part in parts.items():
             yield from pair(laws, part, side, (*path, key))
     else:
@@ -206,7 +278,11 @@ def _match_keys(
 
 
 def implied_laws(value: Any, declared: dict[Any, Laws]) -> dict[Any, Laws]:
-    """Laws for the whole-number fields whose meaning ASE and PyG fix."""
+    """Laws for the fields whose meaning ASE, PyG and torchvision fix."""
+    boxes = declared.get("boxes")
+    if isinstance(boxes, Law) and boxes.traits.on_canvas and isinstance(value, Mapping):
+        beside = {"labels": scalar, "scores": scalar, "masks": image}
+        return {key: law.with_axes(boxes.axes) for key, law in beside.items() if key in value}
     axis = _first_axis(declared, ("positions", "pos", "x", "z"))
     if axis is None:
         return {}

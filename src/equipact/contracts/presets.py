@@ -11,12 +11,24 @@ import numpy as np
 
 from equipact.contracts.containers import children
 from equipact.contracts.contract import Contract
+from equipact.contracts.leaves import pair
 from equipact.contracts.potential_presets import POTENTIALS, potential
 from equipact.errors import ContractError, suggest
 from equipact.groups import Group
-from equipact.laws import labels
+from equipact.laws import box, image, keypoint, labels
+from equipact.laws.images import likely_dim
+from equipact.utils.arguments import whole_number
 
-__all__ = ["dense_image", "graph", "image_classifier", "point_cloud", "potential"]
+__all__ = [
+    "dense_image",
+    "detector",
+    "graph",
+    "image_classifier",
+    "keypoints",
+    "point_cloud",
+    "potential",
+    "segmentation",
+]
 
 _POSITION_NAMES = ("pos", "positions", "coors", "coords", "coordinates", "points", "xyz")
 _FEATURE_NAMES = ("x", "h", "z", "feats", "features", "numbers", "mask")
@@ -70,19 +82,61 @@ def dense_image(group: str | Group = "D(4)", outputs: Any = "image") -> Contract
     return Contract(group, "image", outputs)
 
 
+def segmentation(
+    group: str | Group | None = None, *, dim: int = 2, flip: Sequence[int] | None = None
+) -> Contract:
+    """Scores or classes for each pixel under D(4), or with `dim=3` each voxel under Cube(48).
+
+    With `flip`, a reflection turns class i into `flip[i]`, as it does the left kidney.
+    """
+    usual = "D(4)" if whole_number("dim", dim, 2, 3, ContractError) == 2 else "Cube(48)"
+    return Contract(group or usual, "image", image if flip is None else image(labels(flip)))
+
+
+def detector(group: str | Group = "D(1)", *, flip: Sequence[int] | None = None) -> Contract:
+    """torchvision's layout: a dict of `boxes`, or a list of such dicts, in any order.
+
+    Its `scores`, `labels` and `masks` are checked too, where it has them. With `flip`, a
+    reflection turns label i into `flip[i]`.
+    """
+    outputs = {"boxes": box["found"]} | ({} if flip is None else {"labels": labels(flip)["found"]})
+    return Contract(group, "image", outputs, unordered="found")
+
+
+def keypoints(
+    group: str | Group = "D(1)", *, pairs: Sequence[Sequence[int]] = (), heatmaps: int = 0
+) -> Contract:
+    """(..., keypoints, 2) as (column, row). A reflection swaps the left-right `pairs`.
+
+    For a model that gives one map for each keypoint, set `heatmaps` to their number.
+
+    >>> keypoints(pairs=[(1, 2)], heatmaps=3).outputs
+    image(labels(flip=[0, 2, 1]))
+    """
+    law = keypoint(pairs)
+    return Contract(group, "image", image(labels(law.flip(heatmaps))) if heatmaps else law)
+
+
 def named(name: str, example: Any = None) -> Contract:
-    """The preset of this name. "point-cloud" takes its layout from the example."""
+    """The preset of this name. "point-cloud" and "segmentation" look at the example's shape."""
     builders: dict[str, Callable[[], Contract]] = {
         **POTENTIALS,
         "point-cloud": lambda: _point_cloud_like(example),
         "graph": graph,
         "image-classifier": image_classifier,
         "dense-image": dense_image,
+        "segmentation": lambda: segmentation(dim=3 if _is_volume(example) else 2),
+        "detector": detector,
+        "keypoints": keypoints,
     }
     key = name.casefold().replace("_", "-")
     if key not in builders:
         raise ContractError(f"{name!r} is no contract file and no preset. {suggest(key, builders)}")
     return builders[key]()
+
+
+def _is_volume(example: Any) -> bool:
+    return any(likely_dim(image, leaf.shape) == 3 for leaf in pair(image, example, "inputs"))
 
 
 def _point_cloud_like(example: Any) -> Contract:

@@ -3,10 +3,12 @@
 from equipact.errors import ContractError
 from equipact.groups import syntax
 from equipact.groups.base import Domain, Group, Probe, product
+from equipact.groups.cube import Cube
 from equipact.groups.element import Element
 from equipact.groups.factor import Factor
 from equipact.groups.generated import Generated, generated
 from equipact.groups.haar import HaarSampler
+from equipact.groups.lorentz import Lorentz
 from equipact.groups.motions import SE, E, Scale, Shift, T
 from equipact.groups.permutations import S
 from equipact.groups.rotations import SO, C, D, O, Orthogonal, Polygon
@@ -15,6 +17,7 @@ __all__ = [
     "SE",
     "SO",
     "C",
+    "Cube",
     "D",
     "Domain",
     "E",
@@ -23,6 +26,7 @@ __all__ = [
     "Generated",
     "Group",
     "HaarSampler",
+    "Lorentz",
     "O",
     "Orthogonal",
     "Polygon",
@@ -37,8 +41,8 @@ __all__ = [
 ]
 
 VOCABULARY: dict[str, object] = {
-    build.__name__: build for build in (SO, O, T, SE, E, C, D, S, Shift, generated)
-} | {"Scale": Scale}
+    build.__name__: build for build in (SO, O, T, SE, E, C, D, Cube, S, Shift, generated)
+} | {"Scale": Scale, "Lorentz": Lorentz}
 
 
 def parse_group(group: str | Group) -> Group:

@@ -15,6 +15,7 @@ from equipact.errors import ContractError
 from equipact.groups.closure import close
 from equipact.groups.element import Array, Element
 from equipact.groups.factor import Factor
+from equipact.groups.wording import describe_matrix
 from equipact.utils import arguments
 
 MAX_DIM = 64
@@ -28,13 +29,13 @@ class Domain:
     """What probes must know of an input.
 
     `graphs[axis]` gives the graph of each position along that axis, `length` and `centre` place
-    the points, and `canvas` is the (width, height) of the image.
+    the points, and `canvas` is the image's (width, height), or a volume's (width, height, depth).
     """
 
     graphs: Mapping[str, Array] = field(default_factory=dict)
     length: float = 1.0
     centre: Array | None = None
-    canvas: tuple[int, int] | None = None
+    canvas: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,36 @@ class Group(ABC):
         """How a report names this factor of a product, when it is tested as a whole."""
         axis = next(iter(self.permuted_axes), None)
         return Factor("generated group" if self.kind == "linear" else self.kind, axis)
+
+    @property
+    def has_reflections(self) -> bool:
+        return any(g.det < 0 for g in self.typical_elements())
+
+    @property
+    def keeps_grid(self) -> bool:
+        """Whether every element maps pixels to pixels."""
+        return all(g.on_grid for g in self.typical_elements())
+
+    @property
+    def margin(self) -> int:
+        """How many pixels at each edge are not compared under a shift."""
+        return max((factor.margin for factor in self.factors if factor is not self), default=0)
+
+    def typical_elements(self) -> list[Element]:
+        """Some rotations, reflections and other matrices, of every kind that the group has."""
+        probes = self.linear.probes(np.random.default_rng(0), Domain(), 1) if self.linear else []
+        return [probe.element for probe in probes]
+
+    def generators(self) -> list[Array]:
+        """The matrices that generate a finite group, in the order that `representation` takes."""
+        raise ContractError(
+            f"{self} has no finite list of generators. Use C(n), D(n), Cube or eq.generated."
+        )
+
+    def describe(self, matrix: Array) -> str:
+        """One of the group's matrices in words."""
+        linear = [part for part in self.factors if part.kind == "linear" and part is not self]
+        return linear[0].describe(matrix) if len(linear) == 1 else describe_matrix(matrix)
 
     def has(self, kind: Kind) -> bool:
         return any(factor.kind == kind for factor in self.factors)
@@ -139,6 +170,9 @@ class Product(Group):
     def permuted_axes(self) -> tuple[str, ...]:
         return tuple(axis for part in self.parts for axis in part.permuted_axes)
 
+    def generators(self) -> list[Array]:
+        return [matrix for part in self.parts for matrix in part.generators()]
+
     def elements(self) -> tuple[Element, ...]:
         if not self.is_finite:
             return super().elements()
@@ -170,16 +204,14 @@ def product(groups: Iterable[Group]) -> Group:
     """The product, with its factors in one fixed order, so that equal groups compare equal."""
     distinct = dict.fromkeys(factor for group in groups for factor in group.factors)
     parts = sorted(distinct, key=lambda factor: _KINDS.index(factor.kind))
-    if len({part.dim for part in parts if part.dim}) > 1:
-        found = ", ".join(f"{part} in {part.dim}" for part in parts if part.dim)
-        raise ContractError(
-            f"The factors act in different dimensions: {found}. "
-            "For a planar group in 3-D, give its axis, as in C(4, axis=z)."
-        )
-    if any(part.kind == "shift" for part in parts) and any(
-        part.dim not in (None, 2) for part in parts
-    ):
-        raise ContractError("Shift moves the pixels of a plane. Combine it with a group like D(4).")
+    # The default Shift has no `dim`, since it sets the size of no law, but its images are planar.
+    dims = {part: part.dim or 2 for part in parts if part.dim or part.kind == "shift"}
+    if len(set(dims.values())) > 1:
+        remedy = "For a planar group in 3-D, give its axis, as in C(4, axis=z)."
+        if any(part.kind == "shift" for part in parts):
+            remedy = "Write D(4) * Shift(1), Cube(48) * Shift(1, dim=3) or O(1) * Shift(1, dim=1)."
+        found = ", ".join(f"{part} in {dim}" for part, dim in dims.items())
+        raise ContractError(f"The factors act in different dimensions: {found}. {remedy}")
     return parts[0] if len(parts) == 1 else Product(tuple(parts))
 
 

@@ -39,6 +39,9 @@ class Generated(Group):
     def elements(self) -> tuple[Element, ...]:
         return self._elements if self.is_finite else super().elements()
 
+    def generators(self) -> list[Array]:
+        return list(np.array(self.matrices)) if self.is_finite else super().generators()
+
     def probes(self, rng: np.random.Generator, domain: Domain, trials: int) -> list[Probe]:
         if self.is_finite:
             return finite_probes(self.elements(), rng, trials)
@@ -52,9 +55,9 @@ class Generated(Group):
         return [Probe(f, Element(m, group=self)) for f, matrices in parts.items() for m in matrices]
 
     def __str__(self) -> str:
-        parts = [_text(self.matrices)] if self.matrices else []
+        parts = [matrices_text(self.matrices)] if self.matrices else []
         if self.lie:
-            parts.append(f"lie={_text(self.lie)}")
+            parts.append(f"lie={matrices_text(self.lie)}")
         return f"generated({', '.join(parts)})"
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
@@ -111,5 +114,5 @@ def _freeze(stack: Array) -> Matrices:
     return tuple(tuple(map(tuple, matrix)) for matrix in stack.tolist())
 
 
-def _text(matrices: Matrices) -> str:
+def matrices_text(matrices: Any) -> str:
     return str([[[int(x) if x.is_integer() else x for x in row] for row in m] for m in matrices])

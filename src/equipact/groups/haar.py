@@ -8,14 +8,16 @@ import numpy as np
 from equipact.groups.base import Group, product
 from equipact.groups.element import Array, matrix_of
 from equipact.groups.generated import generated
-from equipact.groups.rotations import Orthogonal, Polygon, embed, plane_of, random_rotations
+from equipact.groups.lorentz import Lorentz
+from equipact.groups.rotations import Orthogonal, Polygon, plane_of, random_rotations
 
 
 @dataclass(frozen=True)
 class HaarSampler:
     """A compact group of matrices: `listed` (elements, d, d) if finite, else `continuous`.
 
-    It is `partial` if images left out some elements of the group.
+    It is `partial` if some elements of the group are left out: those that images cannot follow,
+    or the boosts of `Lorentz`, whose rotations act after `fixed_axes` = 1 axis of time.
 
     >>> HaarSampler.of(Orthogonal(3, True)).draw(5, np.random.default_rng(0)).shape
     (5, 3, 3)
@@ -24,6 +26,7 @@ class HaarSampler:
     listed: Array | None = None
     continuous: Orthogonal | None = None
     partial: bool = False
+    fixed_axes: int = 0
 
     @classmethod
     def of(cls, group: Group, canvases: Collection[tuple[int, ...]] = ()) -> "HaarSampler | None":
@@ -32,6 +35,8 @@ class HaarSampler:
         Given the (width, height, ...) of images, only the elements that map each grid to itself.
         """
         linear = group.linear
+        if linear == Lorentz:
+            return cls(continuous=Orthogonal(3, False), partial=True, fixed_axes=1)
         if linear is None or not (canvases or linear.is_finite):
             return cls(continuous=linear) if isinstance(linear, Orthogonal) else None
         elements = product(map(_finite_part, linear.factors)).elements()
@@ -77,18 +82,21 @@ class HaarSampler:
     def plane(self) -> Array:
         """Columns that span the space which a continuous group rotates."""
         assert self.continuous is not None
-        axis = self.continuous.axis
-        return np.eye(self.continuous.n) if axis is None else plane_of(axis)
+        axis, whole = self.continuous.axis, np.eye(self.fixed_axes + self.continuous.n)
+        return whole[:, self.fixed_axes :] if axis is None else plane_of(axis)
 
     def embed(self, matrices: Array) -> Array:
         """Matrices on `plane`, as matrices on the whole space."""
-        return embed(matrices, self.continuous.axis if self.continuous else None)
+        plane = self.plane
+        return np.asarray(plane @ matrices @ plane.T + (np.eye(len(plane)) - plane @ plane.T))
 
 
 def _finite_part(linear: Group) -> Group:
     """A finite group itself, and of a continuous one the elements that swap and flip axes."""
     if not isinstance(linear, Orthogonal):
         return linear if linear.is_finite else generated(np.eye(linear.dim or 2))
+    if linear.n == 1:
+        return generated([[-1 if linear.mirrors else 1]])
     if linear.n == 2:
         return Polygon(4, linear.mirrors, linear.axis)
     identity = np.eye(linear.n)

@@ -1,6 +1,6 @@
 """Translations, scaling and pixel shifts."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import final
 
 import numpy as np
@@ -12,6 +12,7 @@ from equipact.groups.rotations import SO, O
 from equipact.utils.arguments import whole_number
 
 _FAR = 100  # in units of the cloud's own size
+_MAX_PIXELS = 65_536
 
 
 @final
@@ -61,31 +62,42 @@ class Scaling(Group):
 @final
 @dataclass(frozen=True, repr=False)
 class Shift(Group):
-    """Cyclic shifts of an image by multiples of `step` pixels."""
+    """Cyclic shifts by multiples of `step` pixels, along the last `dim` axes of an `image`.
+
+    `dim` is 1 for a signal (N, C, L), 2 by default, and 3 for a volume. Pixels within `margin` of
+    an edge, before or after the shift, are not compared: give the receptive field's radius to
+    audit a network that pads with zeros.
+
+    >>> Shift(2, dim=3, margin=4)
+    Shift(2, dim=3, margin=4)
+    """
 
     step: int = 1
+    _: KW_ONLY
+    dim: int | None = None
+    margin: int = 0
     kind = "shift"
 
     def __post_init__(self) -> None:
-        whole_number("The step of a shift", self.step, 1, 65_536, ContractError)
+        whole_number("The step of a shift", self.step, 1, _MAX_PIXELS, ContractError)
+        whole_number("The margin of a shift", self.margin, 0, _MAX_PIXELS, ContractError)
+        if self.dim is not None and whole_number("dim", self.dim, 1, 3, ContractError) == 2:
+            object.__setattr__(self, "dim", None)
 
     def probes(self, rng: np.random.Generator, domain: Domain, trials: int) -> list[Probe]:
-        counts = [max(2, size // self.step) for size in domain.canvas or (16 * self.step,) * 2]
-        multiples = [(1, 0), (0, 1), (counts[0] // 2, counts[1] // 2)]
+        dim = self.dim or 2
+        counts = [max(2, size // self.step) for size in domain.canvas or (16 * self.step,) * dim]
+        multiples = [*np.eye(dim, dtype=int).tolist(), [count // 2 for count in counts]]
         multiples += [
-            (int(rng.integers(1, counts[0])), int(rng.integers(1, counts[1])))
-            for _ in range(max(1, trials // 2))
+            [int(rng.integers(1, count)) for count in counts] for _ in range(max(1, trials // 2))
         ]
-        return [
-            Probe(
-                self.label,
-                Element(shift=(self.step * x, self.step * y), canvas=domain.canvas, group=self),
-            )
-            for x, y in dict.fromkeys(multiples)
-        ]
+        shifts = dict.fromkeys(tuple(self.step * n for n in multiple) for multiple in multiples)
+        elements = (Element(shift=shift, canvas=domain.canvas, group=self) for shift in shifts)
+        return [Probe(self.label, g) for g in elements]
 
     def __str__(self) -> str:
-        return f"Shift({self.step})"
+        options = {"dim": self.dim, "margin": self.margin}
+        return f"Shift({self.step}{''.join(f', {k}={v}' for k, v in options.items() if v)})"
 
 
 Scale = Scaling()

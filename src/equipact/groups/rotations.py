@@ -160,6 +160,10 @@ class Polygon(Group):
     def elements(self) -> tuple[Element, ...]:
         return self._elements
 
+    def generators(self) -> list[Array]:
+        rotations = [planar_rotation(2 * np.pi / self.order)] * (self.order > 1 or not self.mirrors)
+        return [embed(m, self.axis) for m in (*rotations, *[PLANAR_MIRROR] * self.mirrors)]
+
     def probes(self, rng: np.random.Generator, domain: Domain, trials: int) -> list[Probe]:
         return finite_probes(self.elements(), rng, trials)
 

@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
+_WAYS = ("right", "down", "in depth")
+
 
 def describe_vector(vector: NDArray[Any]) -> str:
     return "(" + ", ".join(f"{entry + 0.0:.3g}" for entry in vector.round(12)) + ")"
@@ -16,6 +18,13 @@ def describe_permutation(axis: str, order: NDArray[Any]) -> str:
     if len(moved) == 2:
         return f"swap of {axis} {moved[0]} and {moved[1]}"
     return f"reordering of {len(moved)} along {axis}" if len(moved) else ""
+
+
+def describe_shift(shift: tuple[int, ...]) -> str:
+    if len(shift) == 1:
+        return f"shift by {shift[0]} along the last axis"
+    steps = [f"{pixels} px {way}" for pixels, way in zip(shift, _WAYS, strict=False)]
+    return f"shift by {', '.join(steps[:-1])} and {steps[-1]}"
 
 
 def describe_matrix(matrix: NDArray[Any]) -> str:
@@ -29,7 +38,7 @@ def describe_matrix(matrix: NDArray[Any]) -> str:
         return _describe_rotation(matrix)
     if np.isclose(np.trace(matrix), dim - 2):
         normal = np.linalg.eigh(matrix)[1][:, 0]
-        return f"mirror that reverses {_direction(normal * np.sign(max(normal, key=abs)))}"
+        return f"mirror that reverses {describe_direction(normal * np.sign(max(normal, key=abs)))}"
     if np.allclose(matrix, -identity):
         return "inversion through the origin"
     return f"inversion with {_describe_rotation(-matrix)}" if dim == 3 else "mirror with a rotation"
@@ -42,11 +51,11 @@ def _describe_rotation(matrix: NDArray[Any]) -> str:
     if len(matrix) == 3:
         turn = Rotation.from_matrix(matrix).as_rotvec(degrees=True)
         degrees = np.linalg.norm(turn)
-        return f"rotation by {degrees:.4g}° about {_direction(turn / degrees)}"
+        return f"rotation by {degrees:.4g}° about {describe_direction(turn / degrees)}"
     return f"rotation in {len(matrix)} dimensions"
 
 
-def _direction(unit: NDArray[Any]) -> str:
+def describe_direction(unit: NDArray[Any]) -> str:
     axis = int(np.abs(unit).argmax())
     if not np.isclose(abs(unit[axis]), 1):
         return describe_vector(unit)

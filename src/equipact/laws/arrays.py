@@ -1,7 +1,8 @@
 """The adapter between users' arrays (torch, numpy, lists and numbers) and dense tensors."""
 
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,13 @@ def widen(tensor: Tensor) -> Tensor:
     if tensor.is_complex():
         return tensor.to(torch.complex128)
     return tensor.double() if tensor.is_floating_point() else tensor
+
+
+@contextmanager
+def full_precision(tensor: Tensor) -> Iterator[Tensor]:
+    """The tensor for a matrix product that neither TF32 nor autocast may round."""
+    with torch.autocast(tensor.device.type, enabled=False):
+        yield tensor if tensor.device.type == "mps" else widen(tensor)  # Apple's has no float64
 
 
 def epsilon(tensor: Tensor) -> float:

@@ -15,45 +15,13 @@ from torch import Tensor
 from equipact.errors import ContractError
 from equipact.groups import Element, Group
 from equipact.groups.permutations import axis_name
-from equipact.laws.arrays import difference, is_real, map_tensor, norm
+from equipact.laws.arrays import difference, is_real, map_tensor, norm, to_tensor
 from equipact.laws.batched import BatchedElements
+from equipact.laws.traits import Traits
 
 Shape: TypeAlias = tuple[int, ...]
 Names: TypeAlias = tuple[str, ...]
 COMPONENTS = "xyz"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Traits:
-    """What a law says about its values. A new law has none of these unless it states them."""
-
-    ignored: bool = False  # not checked at all
-    opaque: bool = False  # any Python object, which only `act` understands
-    invariant: bool = False  # numbers that only a permutation moves
-    entrywise: bool = False  # of any shape, each entry multiplied by one number
-    classes: bool = False  # class scores or numbers, which a reflection may swap
-    position: bool = False  # coordinates that follow translations
-    direction: bool = False  # a vector or a pseudovector
-    lattice: bool = False  # one lattice vector to a row
-    odd: bool = False  # gains a sign under reflections
-    channels: Law | None = None  # the law at each pixel of an image or a volume
-    index_into: str | None = None  # holds places along this axis
-    index_along: str | None = None  # the name of an index's last axis
-    graphs_along: str | None = None  # holds the graph of each place along this axis
-
-    @property
-    def pixels(self) -> bool:
-        return self.channels is not None
-
-    @property
-    def structural(self) -> bool:
-        """Indices and graph numbers, which have no nearby values."""
-        return bool(self.index_into or self.graphs_along)
-
-    @property
-    def spatial(self) -> bool:
-        """Rows of Cartesian components, from which a frame can be built."""
-        return self.position or self.direction or self.lattice
 
 
 class Law(ABC):
@@ -116,6 +84,42 @@ class Law(ABC):
         """The law that the output of a model would follow if it were blind to chirality."""
         return self
 
+    def spatial_parts(self, value: Tensor) -> list[tuple[Law, Tensor]]:
+        """The points and vectors in one field, each as (its law, components on the last axis)."""
+        return [(self, value)] if self.traits.spatial else []
+
+    # Pixels. `dim` is the number of their axes.
+
+    def canvas(self, shape: Shape, dim: int) -> Shape | None:
+        """The (width, height, ...) of an image of this shape."""
+        return None
+
+    def channels_first(self, value: Tensor, dim: int) -> Tensor:
+        """An image with its pixels on the last axes."""
+        return value
+
+    def channels_back(self, value: Tensor, dim: int) -> Tensor:
+        """The inverse of `channels_first`."""
+        return value
+
+    def clear_of_edges(self, g: Element, value: Tensor, margin: int) -> Tensor | None:
+        """Which entries of one field lie outside the margin, after the shift g and before it."""
+        return None
+
+    # Means, for the averaging wrappers.
+
+    def embedding(self, value: Tensor, group: Group) -> Tensor:
+        """The value in a space where equal values coincide, and means and distances make sense."""
+        return value
+
+    def from_mean(self, mean: Tensor, group: Group) -> Tensor:
+        """The value that stands for a mean of embeddings."""
+        return mean
+
+    def blank(self, value: Tensor, group: Group | None = None) -> Tensor:
+        """A constant of the value's shape that a model can take as padding."""
+        return torch.zeros_like(value)
+
     # Nearby values, for the auditor.
 
     def step_size(self, value: Tensor, spacing: float | None, codes_too: bool) -> Tensor | float:
@@ -140,7 +144,7 @@ class Law(ABC):
         """The norm of one real field, without what an arbitrary offset would add."""
         return norm(value)
 
-    def residual(self, found: Tensor, expected: Tensor) -> Tensor:
+    def residual(self, found: Tensor, expected: Tensor, group: Group | None = None) -> Tensor:
         """`found - expected`, entry by entry, in double precision."""
         error = difference(found, expected)
         # Classes and indices are right or wrong, never near. Bytes are brightness.
@@ -167,6 +171,13 @@ class Law(ABC):
     def sizes(self, shape: Shape) -> list[tuple[str, int]]:
         """The length of each named axis."""
         return []
+
+    def axis_names(self, ndim: int) -> Names:
+        """A name for each axis of a value: "" where the law gives none."""
+        names = [*self.axes, *[""] * ndim][:ndim]
+        if along := self.traits.index_along:
+            names[-1:] = [along]
+        return (self.traits.graphs_along,) if self.traits.graphs_along else tuple(names)
 
     def with_axes(self, axes: Sequence[str]) -> Law:
         """The bare law with these axis names, less any `_` at the end."""
@@ -260,10 +271,31 @@ class Axes(Law):
     def redraw(self, value: Tensor, rng: np.random.Generator, names: Names = ()) -> Tensor:
         return self.law.redraw(value, rng, self.names)
 
-    def residual(self, found: Tensor, expected: Tensor) -> Tensor:
-        return self._on_last_axes(self.law.residual, found, expected)
+    def residual(self, found: Tensor, expected: Tensor, group: Group | None = None) -> Tensor:
+        return self._on_last_axes(partial(self.law.residual, group=group), found, expected)
+
+    def canvas(self, shape: Shape, dim: int) -> Shape | None:
+        return self.law.canvas(shape, dim)
+
+    def channels_first(self, value: Tensor, dim: int) -> Tensor:
+        return self.law.channels_first(value, dim)
+
+    def channels_back(self, value: Tensor, dim: int) -> Tensor:
+        return self.law.channels_back(value, dim)
+
+    def embedding(self, value: Tensor, group: Group) -> Tensor:
+        return self._on_last_axes(partial(self.law.embedding, group=group), value)
+
+    def from_mean(self, mean: Tensor, group: Group) -> Tensor:
+        return self._on_last_axes(partial(self.law.from_mean, group=group), mean)
+
+    def blank(self, value: Tensor, group: Group | None = None) -> Tensor:
+        return self._on_last_axes(partial(self.law.blank, group=group), value)
 
     def check_input(self, group: Group, value: Any) -> None:
+        if self.components:
+            last = tuple(range(-len(self.components), 0))
+            value = to_tensor(value).movedim(self.components, last)
         self.law.check_input(group, value)
 
     def _on_last_axes(self, function: Callable[..., Tensor], *values: Tensor) -> Tensor:

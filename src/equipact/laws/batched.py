@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from equipact.groups import Element, Group
+from equipact.laws.arrays import full_precision
 
 
 @dataclass(frozen=True)
@@ -57,10 +58,9 @@ def per_sample(part: Tensor, value: Tensor) -> Tensor:
 
 def multiply_each(matrices: Tensor, value: Tensor) -> Tensor:
     """`matrices[i] @ v` along the last axis of `value[i]`."""
-    matrices = _beside(matrices, value)
-    # Autocast would round the action itself to half precision.
-    with torch.autocast(value.device.type, enabled=False):
-        return torch.einsum("bij,b...j->b...i", matrices, value.to(matrices.dtype))
+    value = value if value.is_floating_point() else value.float()
+    with full_precision(value) as wide:
+        return torch.einsum("bij,b...j->b...i", _beside(matrices, wide), wide).to(value.dtype)
 
 
 def _beside(part: Tensor, value: Tensor) -> Tensor:

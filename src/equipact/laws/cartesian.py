@@ -14,9 +14,10 @@ from equipact.groups import Element, Group
 from equipact.groups.element import Array, matrix_of
 from equipact.laws import constraints
 from equipact.laws.arrays import centred, is_real, norm
-from equipact.laws.base import Names, Shape, Traits
+from equipact.laws.base import Names, Shape
 from equipact.laws.batched import BatchedElements, multiply_each, per_sample
 from equipact.laws.rep import Rep, multiply
+from equipact.laws.traits import Traits
 from equipact.utils.arguments import whole_number
 
 __all__ = ["cell", "point", "pseudoscalar", "pseudovector", "scalar", "tensor", "vector", "voigt"]

@@ -17,10 +17,11 @@ __all__ = ["irrep", "labels", "quotient", "regular"]
 from equipact.groups.closure import fingerprint
 from equipact.groups.element import Array, matrix_of
 from equipact.groups.rotations import MAX_ORDER, PLANAR_MIRROR, planar_rotation, plane_of
-from equipact.laws.base import Shape, Traits
+from equipact.laws.base import Shape
 from equipact.laws.batched import BatchedElements
 from equipact.laws.cartesian import scalar
 from equipact.laws.rep import Rep
+from equipact.laws.traits import Traits
 
 
 @final

@@ -2,12 +2,14 @@
 
 import itertools
 import math
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from equipact.groups import Element
+from equipact.errors import ContractError
+from equipact.groups import Element, Group
 from equipact.groups.element import Array
 
 INTERPOLATION = "cubic (four-point Lagrange on each axis), zero outside the image"
@@ -23,6 +25,19 @@ def move_pixels(g: Element, value: Tensor) -> Tensor:
             share = value.shape[axis] / g.canvas[coordinate] if g.canvas else 1
             value = _roll(value, pixels * share, axis)
     return value
+
+
+def check_pixel_group(group: Group) -> None:
+    if group.translates or group.has("scale"):
+        raise ContractError(
+            "pixels cannot follow translations or scaling. Use a group like SO(2) * Shift(1)."
+        )
+
+
+def is_clear(place: Tensor, reach: Tensor | float, shift: Tensor | float, side: Any) -> Tensor:
+    """Whether a place is at least `reach` from the edges, and was so before a cyclic shift."""
+    before: Tensor = (place - shift) % side
+    return place.minimum(before).ge(reach) & place.maximum(before).le(side - reach)
 
 
 def _rearrange(matrix: Array, value: Tensor) -> Tensor:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import itertools
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import final
+from typing import Any, final
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from equipact.errors import ContractError
 from equipact.groups import Element, Group, O
 from equipact.groups.base import MAX_DIM
 from equipact.groups.element import Array
+from equipact.laws.arrays import full_precision, to_tensor
 from equipact.laws.base import Axes, Law, Names, Shape
 from equipact.laws.batched import BatchedElements
 from equipact.utils.arguments import whole_number
@@ -52,7 +53,7 @@ class Rep(Law):
 
     @property
     def is_linear(self) -> bool:
-        """False where a `point` adds the translation."""
+        """False for points, poses and boxes, which cannot be the features of a layer."""
         return True
 
     @property
@@ -60,7 +61,7 @@ class Rep(Law):
         return 1
 
     def transform(self, g: Element, value: Tensor) -> Tensor:
-        return self.transform_columns(g, value) if g.moves_space else value
+        return self.transform_columns(g, value) if g.moves_space or any(g.shift) else value
 
     def transform_columns(self, g: Element, value: Tensor) -> Tensor:
         """Act on a last axis of exactly `size` components."""
@@ -152,14 +153,18 @@ class Sum(Rep):
         self.check(group, tuple(value.shape))
         return list(zip(self.primitives, unpack(value, self.layout(group)), strict=True))
 
+    def transform(self, g: Element, value: Tensor) -> Tensor:
+        is_shifted = any(g.shift) and any(field.traits.on_canvas for field in self.primitives)
+        return self.transform_columns(g, value) if g.moves_space or is_shifted else value
+
     def transform_columns(self, g: Element, value: Tensor) -> Tensor:
-        blocks = self.split(space_of(g), value)
-        return torch.cat([field.transform_columns(g, b).flatten(-2) for field, b in blocks], -1)
+        return self._by_field(lambda field, b: field.transform_columns(g, b), space_of(g), value)
 
     def transform_batch(self, gs: BatchedElements, value: Tensor) -> Tensor:
         moved = []
         for field, block in self.split(gs.group, value):
-            indices = block.unflatten(-1, [gs.group.dim] * field.rank) if field.rank > 1 else block
+            side = round(block.shape[-1] ** (1 / max(1, field.rank)))
+            indices = block.unflatten(-1, [side] * field.rank) if field.rank > 1 else block
             moved.append(field.transform_batch(gs, indices).flatten(value.ndim - 1))
         return torch.cat(moved, -1)
 
@@ -170,11 +175,41 @@ class Sum(Rep):
         return Sum(tuple((copies, field.without_parity()) for copies, field in self.parts))
 
     def constrain(self, given: Tensor, value: Tensor, group: Group, names: Names = ()) -> Tensor:
-        pairs = zip(self.split(group, given), self.split(group, value), strict=True)
-        blocks = [
-            field.constrain(before, after, group) if field.traits.direction else after
-            for (field, before), (_, after) in pairs
-        ]
+        def own(field: Rep, before: Tensor, after: Tensor) -> Tensor:
+            # Packed scalars and tensors lack the axes along which their constraints are found.
+            is_whole = field.traits.manifold or field.rank == 1
+            return field.constrain(before, after, group) if is_whole else after
+
+        return self._by_field(own, group, given, value)
+
+    def residual(self, found: Tensor, expected: Tensor, group: Group | None = None) -> Tensor:
+        if not any(field.traits.manifold for field in self.primitives):
+            return super().residual(found, expected)
+        return self._by_field(lambda field, a, b: field.residual(a, b), group, found, expected)
+
+    def embedding(self, value: Tensor, group: Group) -> Tensor:
+        return self._by_field(lambda field, block: field.embedding(block, group), group, value)
+
+    def from_mean(self, mean: Tensor, group: Group) -> Tensor:
+        pairs = zip(self.primitives, self.layout(group), strict=True)
+        layout = [(n, len(field.embedding(torch.zeros(size), group))) for field, (n, size) in pairs]
+        blocks = zip(self.primitives, unpack(mean, layout), strict=True)
+        return torch.cat([field.from_mean(b, group).flatten(-2) for field, b in blocks], -1)
+
+    def blank(self, value: Tensor, group: Group | None = None) -> Tensor:
+        return self._by_field(lambda field, block: field.blank(block), group, value)
+
+    def check_input(self, group: Group, value: Any) -> None:
+        if any(field.traits.manifold for field in self.primitives):
+            for field, block in self.split(group, to_tensor(value)):
+                field.check_input(group, block.squeeze(-2))
+
+    def _by_field(
+        self, function: Callable[..., Tensor], group: Group | None, *values: Tensor
+    ) -> Tensor:
+        """Pack `function(field, *blocks)` of each field."""
+        fields = zip(*(self.split(group, value) for value in values), strict=True)
+        blocks = (function(pairs[0][0], *(block for _, block in pairs)) for pairs in fields)
         return torch.cat([block.flatten(-2) for block in blocks], -1)
 
     def check_group(self, group: Group) -> None:
@@ -220,6 +255,22 @@ def fields_of(law: Law, value: Tensor, group: Group) -> list[tuple[Law, Tensor]]
     return [(law.bare, value)]
 
 
+def spatial_parts(
+    law: Law, value: Tensor, real: Tensor | None, group: Group
+) -> Iterator[tuple[Law, Tensor, Tensor | None]]:
+    """Yield (law, (..., dim) points or vectors, which of them `real` marks) from each field."""
+    if not any(field.traits.spatial or field.traits.manifold for field in law.primitives):
+        return
+    flags = fields_of(law, value if real is None else real.expand(value.shape), group)
+    for (field, block), (_, own) in zip(fields_of(law, value, group), flags, strict=True):
+        for kind, part in field.spatial_parts(block) if block.numel() else ():
+            if real is None or not isinstance(field, Rep):
+                yield kind, part, None
+            else:
+                items = own.reshape(-1, field.size(group))[:, :1]
+                yield kind, part, items.expand(-1, part[..., 0].numel() // len(items)).flatten()
+
+
 def space_of(g: Element) -> Group | None:
     """The group that sets the sizes of fields: the element's own, or all of O(n)."""
     if g.group is not None and g.group.dim:
@@ -234,6 +285,6 @@ def multiply(matrix: Array, value: Tensor) -> Tensor:
     if not (value.is_floating_point() or value.is_complex()):
         moved = multiply(matrix, value.double())
         return moved.to(value.dtype) if (matrix == matrix.round()).all() else moved
-    # Autocast would round the action itself to half precision.
-    with torch.autocast(value.device.type, enabled=False):
-        return value @ torch.as_tensor(matrix.T.copy(), dtype=value.dtype, device=value.device)
+    with full_precision(value) as wide:
+        right = torch.as_tensor(matrix.T.copy(), dtype=wide.dtype, device=wide.device)
+        return (wide @ right).to(value.dtype)

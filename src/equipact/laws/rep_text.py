@@ -6,7 +6,7 @@ from typing import Any
 from equipact.errors import ContractError
 from equipact.groups import VOCABULARY as GROUPS
 from equipact.groups import Group, parse_group, syntax
-from equipact.laws import cartesian, finite, spherical, structure
+from equipact.laws import cartesian, finite, locations, poses, spherical, structure, user_matrices
 from equipact.laws.base import Law
 from equipact.laws.rep import Rep
 
@@ -43,4 +43,5 @@ def exported(*modules: Any) -> dict[str, Any]:
     return {name: getattr(module, name) for module in modules for name in module.__all__}
 
 
-VOCABULARY = exported(cartesian, finite, spherical, structure) | {"restricted": restricted}
+VOCABULARY = exported(cartesian, finite, locations, poses, spherical, structure, user_matrices)
+VOCABULARY |= {"restricted": restricted}

@@ -11,10 +11,12 @@ from torch import Tensor
 from equipact.errors import ContractError
 from equipact.groups import Element, Group
 from equipact.groups.permutations import axis_name
-from equipact.laws.base import Law, Names, Shape, Traits, Unchanged, redraw_entries, reorder
+from equipact.laws.arrays import to_tensor
+from equipact.laws.base import Law, Names, Shape, Unchanged, redraw_entries, reorder
 from equipact.laws.constraints import unit_vectors
+from equipact.laws.traits import Traits
 
-__all__ = ["batch", "custom", "fixed", "ignore", "index"]
+__all__ = ["batch", "custom", "fixed", "ignore", "index", "mask"]
 
 
 @final
@@ -94,6 +96,41 @@ class Batch(Law):
 
 @final
 @dataclass(frozen=True, repr=False)
+class Mask(Law):
+    """Which entries along its named axes are real. The others are padding, in every value."""
+
+    real: int = 1
+
+    def __call__(self, real: int) -> "Mask":
+        """`mask(real=0)` is true for padding, as torch's `key_padding_mask` is."""
+        if real not in (0, 1):
+            raise ContractError(f"real must be 1 or 0, got {real!r}.")
+        return Mask(int(real))
+
+    def transform(self, g: Element, value: Tensor) -> Tensor:
+        return value
+
+    def is_moved(self, group: Group) -> bool:
+        return False
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(marks_real=bool(self.real))
+
+    def check_input(self, group: Group, value: Any) -> None:
+        flags = to_tensor(value)
+        if not ((flags == 0) | (flags == 1)).all():
+            raise ContractError(
+                "is a mask, but holds other values than true and false, or 1 and 0.\n"
+                "Pass a boolean mask, and build an additive one from it in a function."
+            )
+
+    def __str__(self) -> str:
+        return "mask" if self.real else "mask(real=0)"
+
+
+@final
+@dataclass(frozen=True, repr=False)
 class Custom(Law):
     """The user's own action."""
 
@@ -137,3 +174,4 @@ def custom(action: Callable[[Element, Any], Any]) -> Custom:
 
 
 fixed, ignore = Unchanged("fixed"), Unchanged("ignore")
+mask = Mask()

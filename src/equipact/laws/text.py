@@ -1,10 +1,10 @@
 """Reading laws from their text."""
 
 from equipact.errors import ContractError
-from equipact.laws import images, rep_text
+from equipact.laws import images, patches, rep_text
 from equipact.laws.base import Law
 
-_VOCABULARY = rep_text.VOCABULARY | rep_text.exported(images)
+_VOCABULARY = rep_text.VOCABULARY | rep_text.exported(images, patches)
 
 
 def parse_law(law: str | Law) -> Law:

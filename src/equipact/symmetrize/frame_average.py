@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from equipact.contracts import Contract
-from equipact.contracts.leaves import Leaf
+from equipact.contracts.leaves import Leaf, in_context
 from equipact.errors import ContractError, InputError
 from equipact.groups import Orthogonal
 from equipact.groups.rotations import plane_of
@@ -17,7 +17,7 @@ from equipact.symmetrize.canonical import Placement
 from equipact.symmetrize.frames import Frames, frames_of
 from equipact.symmetrize.layout import Layout, is_joinable
 from equipact.symmetrize.ordering import sort, unsort
-from equipact.symmetrize.wrapper import Call, Result, Wrapper, added
+from equipact.symmetrize.wrapper import Call, Result, Wrapper, added, embedded, from_means
 
 _MOST_JOINED = 32  # Frames for each sample, on average, that may share one call.
 
@@ -32,8 +32,8 @@ class FrameAverage(Wrapper):
 
     Each sample of a batch gets its own frames. Samples are told apart by a `batch` input, or lie on
     axis 0 where the laws start with `_` or points are (samples, points, dim); `batched` overrules
-    that guess. The model must not mix the samples, as batch norm does in training. Padding counts
-    as points, whatever a mask says: drop it, and use `batch`.
+    that guess. The model must not mix the samples, as batch norm does in training. Padding that a
+    `mask` input marks enters no frame, and reaches the model as zeros.
 
     >>> mlp = torch.nn.Sequential(torch.nn.Flatten(0), torch.nn.Linear(12, 1), torch.nn.Tanh())
     >>> energy = FrameAverage(mlp, Contract("E(3)", "point[atom]", "scalar"))
@@ -75,7 +75,8 @@ class FrameAverage(Wrapper):
             result = self._joined(call, leaves, frames)
         else:
             result = self._summed(call, leaves, layout, frames)
-        return result.with_leaves(placement.restore(result.leaves))
+        shapes = Result.of(self.contract, result.output, leaves)
+        return result.with_leaves(placement.restore(from_means(result.leaves, leaves, shapes)))
 
     def _summed(self, call: Call, leaves: list[Leaf], layout: Layout, frames: Frames) -> Result:
         named = {axis for leaf in leaves for axis, _ in leaf.law.sizes(leaf.shape)}
@@ -84,7 +85,7 @@ class FrameAverage(Wrapper):
         for weights, inward, outward in self._elements(frames):
             posed, orderings = sort([layout.move(inward, leaf) for leaf in leaves], layout, axes)
             result = call.with_leaves(posed)
-            back = [layout.move(outward, leaf) for leaf in unsort(result.leaves, orderings)]
+            back = [embedded(layout.move(outward, x)) for x in unsort(result.leaves, orderings)]
             total = added(
                 total, [replace(leaf, value=layout.weigh(weights, leaf)) for leaf in back]
             )
@@ -94,7 +95,7 @@ class FrameAverage(Wrapper):
         """Call the model once, with each frame of each sample as a sample of its own."""
         owner, which = frames.weights.nonzero().T
         count, firsts = len(frames.weights), owner.diff(prepend=owner[:1] - 1) > 0
-        tiled = [replace(leaf, value=leaf.value[owner]) if leaf.shape else leaf for leaf in leaves]
+        tiled = in_context([replace(x, value=x.value[owner]) if x.shape else x for x in leaves])
         parts = (frames.weights, frames.axes, frames.spanned)
         apart = Frames(*(part[owner, which, None] for part in parts))
         result = self._summed(call, tiled, Layout(tiled, self.contract.group, True), apart)
@@ -154,11 +155,11 @@ def _directions(leaves: Sequence[Leaf], layout: Layout) -> tuple[Tensor, Tensor]
         rows.append(vectors * torch.where(squared > 0, squared, 1.0).rsqrt()[owner])
         owners.append(owner)
     if not rows:
-        raise ContractError("Frames need a point, vector or cell input. Use GroupAverage.")
+        raise ContractError("Frames need a point, vector, cell or pose input. Use GroupAverage.")
     joined = torch.cat(rows)
     if not joined.isfinite().all():
         raise InputError(
             "The points or vectors hold NaN or infinity, so they have no frame. If that is "
-            "padding, drop it and give a `batch` input: masks are not read."
+            "padding, give a `mask` input that marks it."
         )
     return joined, torch.cat(owners)

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 
 from equipact.contracts import Contract
-from equipact.contracts.leaves import Leaf
+from equipact.contracts.leaves import Leaf, flatten
 from equipact.errors import ContractError, InputError
 from equipact.groups import Element, Group, Orthogonal, Polygon, Shift
 from equipact.groups.rotations import MAX_ORDER
 from equipact.symmetrize.canonical import Placement
 from equipact.symmetrize.layout import Layout, is_joinable
 from equipact.symmetrize.ordering import sort, unsort
-from equipact.symmetrize.wrapper import Call, Result, Wrapper, added
+from equipact.symmetrize.wrapper import Call, Result, Wrapper, added, embedded, from_means
 
 MOST_ELEMENTS = 10_000
 _LONGEST_AVERAGED_AXIS = 5
@@ -66,8 +66,13 @@ class GroupAverage(Wrapper):
                         f"{place}: {law} does not say where a value lies or how large it is, so "
                         f"{group} cannot be canonicalized. Keep only its rotations and reflections."
                     )
+        for law in flatten(contract.outputs).values() if group.has("shift") else ():
+            if any(field.traits.on_canvas for field in law.primitives):
+                raise ContractError(
+                    f"A {law} wraps around under a cyclic Shift, so has no mean. Leave out Shift."
+                )
         interpolates = has_images and not all(g.on_grid for g in self.elements)
-        self.exact = (linear is None or linear.is_finite) and not interpolates
+        self.exact = (linear is None or linear.is_finite or linear.dim == 1) and not interpolates
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         call = Call.of(self, args, kwargs)
@@ -77,7 +82,7 @@ class GroupAverage(Wrapper):
         leaves = placement.remove(leaves)
         permutations, sorted_axes = _permutations(leaves, layout)
         elements = _products(self.elements, _shifts(leaves, self.contract.group), permutations)
-        poses = ((g, [replace(leaf, value=leaf.moved(g)) for leaf in leaves]) for g in elements)
+        poses = ((g, [leaf.after(g) for leaf in leaves]) for g in elements)
         joinable = is_joinable(leaves, layout) if self.batched is None else self.batched
         if joinable and not sorted_axes and not layout.graphs:
             results = _call_joined(call, list(poses))
@@ -87,9 +92,9 @@ class GroupAverage(Wrapper):
         first = None
         for g, result in results:
             first, back = first or result, g.inverse()
-            total = added(total, [replace(leaf, value=leaf.moved(back)) for leaf in result.leaves])
+            total = added(total, [embedded(leaf.after(back)) for leaf in result.leaves])
         mean = [replace(leaf, value=leaf.value / len(elements)) for leaf in total]
-        return (first or result).with_leaves(placement.restore(mean))
+        return (first or result).with_leaves(placement.restore(from_means(mean, leaves, result)))
 
     def extra_repr(self) -> str:
         quality = "exact" if self.exact else "approximate"
@@ -105,6 +110,13 @@ def _linear_elements(linear: Group | None, samples: int, seed: int) -> Sequence[
         # Evenly spaced angles cancel every frequency below their number, and random ones none.
         turns = min(max(1, samples // (1 + linear.mirrors)), MAX_ORDER)
         return Polygon(turns, linear.mirrors, linear.axis).elements()
+    if not isinstance(linear, Orthogonal):
+        raise ContractError(
+            f"{linear} has no uniform distribution that Equipact can draw from, so there is no "
+            "mean over it. Build the model from invariants, or average over a finite subgroup."
+        )
+    if linear.n == 1:
+        return [Element(sign * np.eye(1)) for sign in (1, -1)[: 1 + linear.mirrors]]
     rng = np.random.default_rng(seed)
     return [linear.sample(rng) for _ in range(samples)]
 
@@ -112,17 +124,17 @@ def _linear_elements(linear: Group | None, samples: int, seed: int) -> Sequence[
 def _shifts(leaves: Sequence[Leaf], group: Group) -> list[Element]:
     step = next((factor.step for factor in group.factors if isinstance(factor, Shift)), None)
     image = next((leaf for leaf in leaves if leaf.law.traits.pixels), None)
+    if step and image is None and any(leaf.law.traits.tokens for leaf in leaves):
+        raise ContractError("Shift needs an `image` input. Reshape the tokens to one.")
     if step is None or image is None:
         return [Element()]
-    height, width = image.shape[-2:]
-    if height % step or width % step:
-        raise ContractError(
-            f"{image.name} is {height}x{width}, but Shift({step}) needs multiples of {step}."
-        )
-    return [
-        Element(shift=shift, canvas=(width, height))
-        for shift in itertools.product(range(0, width, step), range(0, height, step))
-    ]
+    canvas = image.context.canvas or ()
+    if any(side % step for side in canvas):
+        size = "x".join(map(str, canvas[::-1]))
+        raise ContractError(f"{image.name} is {size}, but Shift({step}) needs multiples of {step}.")
+    _refuse_beyond_limit(math.prod(side // step for side in canvas))
+    shifts = itertools.product(*(range(0, side, step) for side in canvas))
+    return [Element(shift=shift, canvas=canvas) for shift in shifts]
 
 
 def _permutations(leaves: Sequence[Leaf], layout: Layout) -> tuple[list[Element], list[str]]:
@@ -138,12 +150,16 @@ def _permutations(leaves: Sequence[Leaf], layout: Layout) -> tuple[list[Element]
 
 
 def _products(*factors: Sequence[Element]) -> list[Element]:
-    if (count := math.prod(map(len, factors))) > MOST_ELEMENTS:
+    _refuse_beyond_limit(math.prod(map(len, factors)))
+    return [g @ shift @ order for g, shift, order in itertools.product(*factors)]
+
+
+def _refuse_beyond_limit(count: int) -> None:
+    if count > MOST_ELEMENTS:
         raise InputError(
             f"The group has {count:,} elements on this input, and the limit is {MOST_ELEMENTS:,}. "
             "Leave out of this contract the factors that the model already respects."
         )
-    return [g @ shift @ order for g, shift, order in itertools.product(*factors)]
 
 
 def _call_apart(
@@ -172,10 +188,10 @@ def _call_joined(
             # An output that is not one row for each sample shows that the model mixes them.
             yield from ((g, call.with_leaves(leaves)) for g, leaves in alike)
             continue
-        for place, (g, _) in enumerate(alike):
+        for place, (g, leaves) in enumerate(alike):
             rows = slice(place * count, (place + 1) * count)
             own = result.with_leaves(replace(leaf, value=leaf.value[rows]) for leaf in stacked)
-            yield g, Result.of(call.contract, own)
+            yield g, Result.of(call.contract, own, leaves)
 
 
 def _joined(column: Sequence[Leaf]) -> Leaf:

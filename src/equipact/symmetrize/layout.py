@@ -12,7 +12,7 @@ from equipact.groups import Group
 from equipact.laws import BatchedElements, Law
 from equipact.laws.arrays import to_tensor
 from equipact.laws.base import COMPONENTS
-from equipact.laws.rep import fields_of
+from equipact.laws.rep import spatial_parts
 
 
 class Layout:
@@ -73,17 +73,18 @@ class Layout:
         return (factor.reshape(-1, *[1] * (value.ndim - 1)) * value).reshape(leaf.shape)
 
     def vectors(self, leaves: Sequence[Leaf]) -> list[tuple[Law, Tensor, Tensor]]:
-        """Return (law, vectors (n, d) in float64, owner (n,)) for each field of directions."""
+        """Return (law, vectors (n, d) in float64, owner (n,)) for each field, without padding."""
         found: list[tuple[Law, Tensor, Tensor]] = []
         for leaf in leaves:
             if leaf.law.is_moved(self.group):
                 law, value, owner = self.rows(leaf)
-                for field, block in fields_of(law, value.cpu().double(), self.group):
-                    if field.traits.spatial and block.numel():
-                        rows = block.flatten(0, -2)
-                        found.append(
-                            (field, rows, owner.repeat_interleave(len(rows) // len(owner)))
-                        )
+                if (real := leaf.real) is not None:
+                    real = real.expand(leaf.shape).reshape(value.shape)
+                for field, part, kept in spatial_parts(law, value.cpu().double(), real, self.group):
+                    rows = part.flatten(0, -2)
+                    owners = owner.repeat_interleave(len(rows) // len(owner))
+                    chosen = slice(None) if kept is None else kept
+                    found.append((field, rows[chosen], owners[chosen]))
         return found
 
     def mean(self, rows: Tensor, owner: Tensor) -> Tensor:

@@ -11,8 +11,10 @@ from equipact.contracts.leaves import Leaf, number_kind
 from equipact.errors import ContractError, InputError
 from equipact.groups import Element
 from equipact.groups.element import Array
+from equipact.laws import scalar
 from equipact.laws.arrays import map_tensor, to_tensor
 from equipact.symmetrize.layout import Layout
+from equipact.symmetrize.wrapper import standardized
 
 _SAME = 1e-13  # Between two keys, beside the largest: the rounding of the mix itself.
 
@@ -77,6 +79,7 @@ def sort(
     pending = sorted(axes, key=lambda axis: axis not in targets)
     orderings = []
     for at in range(len(pending)):
+        leaves = standardized(leaves)
         orderings.append(_first_ordering(leaves, layout, pending[at:]))
         leaves = orderings[-1].apply(leaves)
     return list(leaves), orderings
@@ -109,9 +112,11 @@ def _first_ordering(leaves: Sequence[Leaf], layout: Layout, pending: Sequence[st
     owner = np.arange(key.size) // max(1, key.shape[-1])
     if axis in layout.graphs:
         owner = layout.graphs[axis].numpy()
-    flat = np.lexsort((key.ravel(), owner))
+    real = leaves[0].context.real(scalar[(*["_"] * layout.stacked, axis)], key.shape)
+    padded = np.zeros(key.size, bool) if real is None else ~real.expand(key.shape).numpy().ravel()
+    flat = np.lexsort((key.ravel(), padded, owner))
     tied = np.diff(key.ravel()[flat]) <= _SAME * np.abs(key).max(initial=0)
-    tied &= np.diff(owner[flat]) == 0
+    tied &= (np.diff(owner[flat]) == 0) & ~padded[flat][1:]
     if tied.any() and links:
         raise InputError(
             f"Two items along {axis} have equal values, so sorting cannot tell them apart, but "

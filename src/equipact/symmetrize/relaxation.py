@@ -55,6 +55,8 @@ class Relaxation(nn.Module):
 
 def keeps_lengths(law: Law, group: Group) -> bool:
     """Whether every element is orthogonal on this law, which each bound assumes."""
+    if any(field.traits.on_canvas for field in law.primitives):
+        return False
     if not isinstance(law, Rep) or group.dim is None:
         return isinstance(law, Rep) and not group.has("scale")
     return is_orthogonal(group, law)

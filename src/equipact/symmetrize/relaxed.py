@@ -12,7 +12,7 @@ from equipact.contracts import Contract
 from equipact.contracts.leaves import Leaf, flatten
 from equipact.errors import ContractError
 from equipact.groups import Group, Orthogonal
-from equipact.laws import Law
+from equipact.laws import Image, Law
 from equipact.laws.arrays import to_tensor
 from equipact.laws.base import COMPONENTS
 from equipact.symmetrize.frame_average import FrameAverage
@@ -24,7 +24,7 @@ from equipact.symmetrize.wrapper import Call, Wrapper, added
 def average(model: Callable[..., Any], contract: Contract) -> FrameAverage | GroupAverage:
     """Average over frames where the inputs have some, and otherwise over the group."""
     fields = [field for law in flatten(contract.inputs).values() for field in law.primitives]
-    has_frames = any(field.traits.spatial for field in fields)
+    has_frames = any(field.traits.spatial or field.traits.manifold for field in fields)
     if has_frames and isinstance(contract.group.linear, Orthogonal):
         return FrameAverage(model, contract)
     return GroupAverage(model, contract)
@@ -60,11 +60,16 @@ class Relaxed(Wrapper):
         super().__init__(model, contract)
         self.relaxation = Relaxation(weight, cap)
         self.residual = residual
+        for law in flatten(contract.outputs).values():
+            if any(field.traits.manifold for field in law.primitives):
+                raise ContractError(
+                    f"A {law} plus a free part is no rotation. Relax a vector that it is made of."
+                )
         if residual is None:
             self.model = average(model, contract)
         for law in flatten(contract.outputs).values() if cap is not None else ():
             bare = law.traits.channels or law.bare
-            if not (bare.is_inert or keeps_lengths(bare, contract.group)):
+            if not (bare.is_inert or bare.traits.tokens or keeps_lengths(bare, contract.group)):
                 raise ContractError(
                     f"{contract.group} changes the length of {law}, so a cap would bound nothing. "
                     "Use a law that keeps lengths (tensor(2) for voigt), and leave out Scale."
@@ -117,6 +122,8 @@ def component_axes(law: Law, group: Group) -> list[int]:
     if named := [axis for axis, name in enumerate(law.axes) if name == COMPONENTS]:
         return named
     bare = law.traits.channels or law.bare
-    if bare.traits.entrywise or bare.is_inert:
+    if bare.traits.entrywise or bare.traits.tokens or bare.is_inert:
         return []
-    return [-1 - (group.dim or 2)] if law.traits.pixels else list(range(-max(1, bare.rank), 0))
+    if isinstance(law.bare, Image) and law.bare.layout == "chw":
+        return [-1 - (group.dim or 2)]
+    return list(range(-(1 if law.traits.pixels else max(1, bare.rank)), 0))

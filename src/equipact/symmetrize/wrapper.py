@@ -2,17 +2,23 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from equipact.contracts import Contract
 from equipact.contracts.containers import Path, children, is_atoms, is_graph, replace_leaves
-from equipact.contracts.leaves import Leaf, number_kind
+from equipact.contracts.leaves import Leaf, in_context, number_kind
 from equipact.errors import ContractError
 from equipact.laws import Law
-from equipact.laws.arrays import from_tensor, to_tensor
+from equipact.laws.arrays import from_tensor, map_tensor, to_tensor
+from equipact.laws.rep import fields_of
+
+# The sign is chosen near w > 0, but off it: half turns, which frames often give, have w = 0.
+_TILT = (0.031, 0.0173, 0.0112, 0.0067)
 
 
 class Wrapper(nn.Module):
@@ -24,6 +30,11 @@ class Wrapper(nn.Module):
             raise ContractError(
                 f"{type(self).__name__} takes a model and then an eq.Contract, got "
                 f"{type(model).__name__} and {type(contract).__name__}."
+            )
+        if contract.unordered:
+            raise ContractError(
+                f"Items along {contract.unordered[0]} have no order, so they have no mean over "
+                "poses. Average a dense output, such as a heatmap, and pick the items afterwards."
             )
         self.model = model
         self.contract = contract
@@ -52,9 +63,10 @@ class Call:
         return cls(wrapper.model, contract, inputs, len(args), lone)
 
     def leaves(self) -> list[Leaf]:
-        return self.contract.leaves("inputs", self.inputs)
+        return standardized(self.contract.leaves("inputs", self.inputs))
 
     def with_leaves(self, leaves: Iterable[Leaf]) -> "Result":
+        leaves = standardized(leaves)
         # Copies, since a model may edit its arguments and the next call needs them as they were.
         inputs = _put(self.inputs, {leaf.path: _copy(leaf.value) for leaf in leaves})
         if self.lone:
@@ -65,7 +77,7 @@ class Call:
             output = self.model(*args, **dict(named[self.positional :]))
         else:
             output = self.model(*inputs)
-        return Result.of(self.contract, output)
+        return Result.of(self.contract, output, leaves)
 
 
 @dataclass(frozen=True)
@@ -76,10 +88,10 @@ class Result:
     leaves: Sequence[Leaf]
 
     @classmethod
-    def of(cls, contract: Contract, output: Any) -> "Result":
+    def of(cls, contract: Contract, output: Any, inputs: Sequence[Leaf]) -> "Result":
         leaves = [
             leaf
-            for leaf in contract.leaves("outputs", output)
+            for leaf in contract.leaves("outputs", output, inputs)
             if not leaf.law.traits.ignored
             and (not leaf.law.is_inert or number_kind(leaf.value) == "float")
         ]
@@ -98,6 +110,53 @@ class Result:
 def innermost(model: Callable[..., Any]) -> Callable[..., Any]:
     """Return the model whose signature names the arguments."""
     return innermost(model.model) if isinstance(model, Wrapper) else model
+
+
+def standardized(leaves: Iterable[Leaf]) -> list[Leaf]:
+    """Inputs with constant padding and one sign for each quaternion, so that neither matters."""
+    found = []
+    for leaf in in_context(list(leaves)):
+        value = leaf.blanked()
+        if any(field.traits.unsigned for field in leaf.law.primitives):
+            value = map_tensor(partial(_with_one_sign, leaf), value)
+        found.append(replace(leaf, value=value))
+    return found
+
+
+def _with_one_sign(leaf: Leaf, value: Tensor) -> Tensor:
+    assert leaf.context.group is not None
+    signs = torch.ones_like(value)
+    blocks = (fields_of(leaf.law, part, leaf.context.group) for part in (value.detach(), signs))
+    for (field, block), (_, target) in zip(*blocks, strict=True):
+        if field.traits.unsigned:
+            side = (block * (field.blank(block) + block.new_tensor(_TILT))).sum(-1, keepdim=True)
+            target.masked_fill_(side < 0, -1)
+    return value * signs
+
+
+def embedded(leaf: Leaf) -> Leaf:
+    """An output in the form in which it is averaged."""
+    if not _has_orientations(leaf) or leaf.context.group is None:
+        return leaf
+    return replace(leaf, value=leaf.law.embedding(to_tensor(leaf.value), leaf.context.group))
+
+
+def from_means(means: Sequence[Leaf], inputs: Sequence[Leaf], sample: Result) -> list[Leaf]:
+    """Undo `embedded`. `sample` is any result of the original shapes."""
+    found, shapes = [], {leaf.path: leaf.shape for leaf in sample.leaves}
+    for mean in in_context(means, inputs):
+        if _has_orientations(mean) and (group := mean.context.group):
+            value = mean.value
+            if (real := mean.real) is not None:  # padding need not have a mean
+                blank = mean.law.blank(value.new_zeros(shapes[mean.path]), group)
+                value = torch.where(real.to(value.device), value, mean.law.embedding(blank, group))
+            mean = replace(mean, value=mean.law.from_mean(value, group))
+        found.append(mean)
+    return found
+
+
+def _has_orientations(leaf: Leaf) -> bool:
+    return any(field.traits.manifold for field in leaf.law.primitives)
 
 
 def added(total: Sequence[Leaf], term: Sequence[Leaf]) -> list[Leaf]:

@@ -50,6 +50,9 @@ def is_blind_to_handedness(result: ExampleResult) -> bool:
     points = baseline.inputs.points
     if points is None or len(points) <= points.shape[1] or baseline.group.linear is None:
         return False
+    laws = baseline.inputs.contract.laws().values()
+    if any(field.traits.manifold for law in laws for field in law.primitives):
+        return False  # a right-handed frame has no mirror image
     if mirrors := [finding for finding in result.findings if finding.factor == Factor("mirror")]:
         polar = all(output.law.without_parity() == output.law for output in baseline.base.values())
         return polar and all(finding.verdict == "holds" for finding in mirrors)

@@ -1,25 +1,33 @@
 """The laws that a value of some shape could have, and which of them fits two calls."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from torch import Tensor
 
+from equipact.auditor.runner.inputs import Inputs
 from equipact.errors import ContractError
-from equipact.groups import Element, Group, Polygon
+from equipact.groups import Element, Group
 from equipact.laws import (
     Axes,
     Image,
     Law,
     Rep,
     Wigner,
+    box,
     direct_sum,
     irrep,
+    keypoint,
     point,
+    pose,
     pseudoscalar,
     pseudovector,
+    quaternion,
     regular,
+    rotation,
     scalar,
     tensor,
+    tokens,
     vector,
     voigt,
 )
@@ -28,6 +36,8 @@ from equipact.laws.arrays import (
 )
 from equipact.laws.base import COMPONENTS, Shape
 from equipact.laws.cartesian import Graded
+from equipact.laws.locations import FORMATS, UNITS
+from equipact.laws.patches import USUAL_PREFIXES
 
 _DEGREES = (0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 4, -4)
 _MAX_NAMINGS = 64  # their number doubles with each axis
@@ -49,13 +59,28 @@ def component_laws(group: Group, shape: Shape, pixels: bool) -> Iterator[Law]:
     laws: list[Law] = [scalar, pseudoscalar]
     if pixels:
         channels: list[Rep] = [scalar, pseudoscalar, vector, pseudovector]
-        if isinstance(group.linear, Polygon) and len(shape) > 2:
-            order = len(group.linear.elements())
-            channels += [shape[-3] // order * regular] if shape[-3] >= order else []
+        if group.linear and group.linear.is_finite and len(shape) > (dim := group.dim or 2):
+            copies = shape[-dim - 1] // len(group.linear.elements())
+            channels += [copies * regular] if copies else []
         laws += map(Image, channels)
     if group.dim:
         laws += [vector, pseudovector, point, tensor(2), 1 * tensor(2), voigt]
     return (law for law in laws if fits(law, group, shape))
+
+
+def special_laws(inputs: Inputs, value: Tensor) -> Iterator[Law]:
+    """Orientations that the value is valid as, and what an input image gives a meaning to."""
+    group, laws = inputs.contract.group, list[Law]()
+    for law in (rotation, pose, quaternion, quaternion("xyzw")):
+        with suppress(ContractError):
+            if fits(law, group, tuple(value.shape)):
+                law.check_input(group, value)
+                laws.append(law)
+    if inputs.images:
+        laws += [Image(channels, "hwc") for channels in (scalar, vector)]
+        laws += [keypoint, *(box(form, units) for units in UNITS for form in FORMATS)]
+        laws += map(tokens, USUAL_PREFIXES)
+    return (law for law in laws if fits(law, group, tuple(value.shape)))
 
 
 def axis_namings(shape: Shape, lengths: Mapping[str, int]) -> list[tuple[str, ...]]:

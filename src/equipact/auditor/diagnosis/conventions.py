@@ -1,4 +1,4 @@
-"""Detect a model that is exact under another convention for an image's coordinates."""
+"""Detect a model that is exact under another convention for pixels or orientations."""
 
 from __future__ import annotations
 
@@ -9,22 +9,35 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from equipact.auditor.diagnosis.failure import Diagnosis, Failure
 from equipact.auditor.runner.inputs import Inputs
-from equipact.auditor.runner.outputs import Output, Outputs
+from equipact.auditor.runner.outputs import Outputs, read_outputs
 from equipact.auditor.runner.tensors import as_tensor
 from equipact.auditor.verdicts.baseline import Baseline
 from equipact.errors import EquipactError
-from equipact.groups import Element
-from equipact.laws import Image, Law
+from equipact.groups import Element, Group
+from equipact.laws import Image, Law, scalar
 from equipact.laws.arrays import (
     is_real,
     like,
 )
+from equipact.laws.rep import fields_of
 
 _FLIP_Y = Element(matrix=np.diag([1.0, -1.0]))
 _EXACT_SHARE = 1e-4  # of the witness's error: what rounding leaves
+_REWRITES = {
+    "padding": (
+        "Padding reaches real entries of {}: they change when only padded inputs do.",
+        "Apply the mask in every sum, mean, maximum, normalisation and attention over that axis. "
+        "If the mask is true for padding, declare it mask(real=0).",
+    ),
+    "quaternion sign": (
+        "{} changes when an input q becomes -q, which is the same rotation.",
+        "Convert quaternions to matrices first, or use only terms that are even in each.",
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -39,12 +52,16 @@ class Convention:
         return inputs.map(lambda leaf: self.convert(leaf.law, leaf.value, sign))
 
     def outputs(self, outputs: Outputs) -> Outputs:
-        return {
-            name: Output.of(
-                replace(r.leaf, value=self.convert(r.law, r.leaf.value, 1)), r.given_axes
-            )
-            for name, r in outputs.items()
-        }
+        leaves = (output.leaf for output in outputs.values())
+        return read_outputs(replace(x, value=self.convert(x.law, x.value, 1)) for x in leaves)
+
+
+def rewritten_input(failure: Failure) -> Diagnosis | None:
+    """No element acted: the input was only written in another way."""
+    if failure.g.rewrite is None:
+        return None
+    reason, remedy = _REWRITES[failure.g.rewrite[0]]
+    return Diagnosis("operation", reason.format(failure.output), remedy, has_line=False)
 
 
 def wrong_convention(failure: Failure) -> Diagnosis | None:
@@ -69,10 +86,33 @@ def wrong_convention(failure: Failure) -> Diagnosis | None:
 
 
 def _candidates(baseline: Baseline) -> Iterator[Convention]:
-    if baseline.group.dim != 2 or not baseline.inputs.images:
-        return
     laws = [leaf.law.bare for leaf in baseline.inputs.leaves]
     laws += [output.law.bare for output in baseline.base.values()]
+    kinds, group = [field.traits for law in laws for field in law.primitives], baseline.group
+    if any(kind.unsigned for kind in kinds):
+        for step in (1, -1):
+            yield Convention(
+                _on_fields(group, "unsigned", lambda x, sign, _, by=step: x.roll(sign * by, -1)),
+                "The model is exact if its quaternions have w at the other end.",
+                "Declare them with the other order (wxyz or xyzw), or mend the code's order.",
+            )
+    if any(kind.manifold for kind in kinds):
+        yield Convention(
+            _on_fields(group, "manifold", lambda x, _, field: field.inverse(x)),
+            "The model is exact if its orientations map the world to the body. In the contract "
+            "they map the body to the world, with its axes as columns.",
+            "If that is meant, audit a function that inverts each one going in and out.",
+        )
+    if any(kind.on_canvas for kind in kinds):
+        for half in (0.5, -0.5):
+            yield Convention(
+                _on_fields(group, "on_canvas", lambda x, sign, _, by=half: x + sign * by),
+                f"The model is exact if {half:+} px is added to its coordinates. A `box` is "
+                "measured from the image's corner, and a `keypoint` from the first pixel's centre.",
+                "Mend that half pixel in the code, or if it is meant, add it in a function.",
+            )
+    if group.dim != 2 or not (canvas := baseline.inputs.canvas):
+        return
     if any(law.traits.channels and not law.traits.channels.traits.invariant for law in laws):
         yield Convention(
             _y_flipped,
@@ -80,13 +120,32 @@ def _candidates(baseline: Baseline) -> Iterator[Convention]:
             "Audit a function that reverses the rows, .flip(-2), of each image in and out.",
         )
     if any(law.traits.position for law in laws):
-        height, width = baseline.inputs.images[0].shape[-2:]
+        width, height = canvas
         for x, y in (((width - 1) / 2, (height - 1) / 2), (width / 2, height / 2), (0.5, 0.5)):
             yield _from_a_corner(x, y)
 
 
 def _y_flipped(law: Law, value: Any, sign: int) -> Any:
-    return Image().act(_FLIP_Y, value) if law.traits.pixels else value
+    if not isinstance(law.bare, Image):
+        return value
+    return replace(law.bare, channels=scalar).act(_FLIP_Y, value)
+
+
+def _on_fields(
+    group: Group, trait: str, change: Callable[..., Tensor]
+) -> Callable[[Law, Any, int], Any]:
+    """Apply `change(block, sign, field)` to every field that has this trait."""
+
+    def convert(law: Law, value: Any, sign: int) -> Any:
+        if not any(getattr(field.traits, trait) for field in law.primitives):
+            return value
+        tensor = as_tensor(value).double()
+        for field, block in fields_of(law, tensor, group):
+            if getattr(field.traits, trait):
+                block.copy_(change(block, sign, field))
+        return like(tensor, value) if is_real(as_tensor(value)) else tensor
+
+    return convert
 
 
 def _from_a_corner(x: float, y: float) -> Convention:

@@ -16,6 +16,7 @@ from equipact.errors import ModelError
 
 # The first that answers is reported. Each runs its own experiment, and the last always answers.
 CAUSES: tuple[Callable[[Failure], Diagnosis | None], ...] = (
+    conventions.rewritten_input,
     pixel_grid.off_grid_rotation,
     redeclare.wrong_law,
     conventions.wrong_convention,

@@ -58,7 +58,7 @@ def sampling(failure: Failure) -> Diagnosis | None:
 
 def _under_shift(failure: Failure, strided: Node | None) -> Diagnosis:
     if strided is not None:
-        width = failure.baseline.inputs.images[0].shape[-1]
+        width = _width(failure)
         period = _stride(strided) * max(1, round(width / strided.operand_shape[-1]))
         if any(pixels % period for pixels in failure.g.shift):
             return Diagnosis(
@@ -69,7 +69,8 @@ def _under_shift(failure: Failure, strided: Node | None) -> Diagnosis:
     return Diagnosis(
         "boundary",
         "This operation pads or cuts at the image's edge, where a cyclic shift wraps around.",
-        'Use padding_mode="circular", or judge only pixels that the edge cannot reach.',
+        'Use padding_mode="circular", or leave out the pixels that the edge can reach: '
+        "Shift(k, margin=m), where m is the radius of the receptive field.",
     )
 
 
@@ -88,14 +89,14 @@ def _off_centre(failure: Failure, node: Node, is_root: bool) -> Diagnosis | None
         remedy = "Choose a size with (n + 2·pad - kernel) % stride == 0 at every stride."
     else:
         remedy = "Crop, pad or resize by equal amounts on both sides."
-    size = baseline.inputs.images[0].shape[-1]
+    size = _width(failure)
     return Diagnosis("grid", f"At size {size} this operation samples off centre.", remedy)
 
 
 def _exact_sizes(failure: Failure) -> Iterator[int]:
     """The nearest smaller and larger size at which the error vanishes."""
     baseline, reach = failure.baseline, failure.budget.image_sizes + 1
-    size = baseline.inputs.images[0].shape[-1]
+    size = _width(failure)
     for steps in (range(-1, -min(reach, size // 2), -1), range(1, reach)):
         for step in steps:
             with suppress(EquipactError):
@@ -106,17 +107,22 @@ def _exact_sizes(failure: Failure) -> Iterator[int]:
                     break
 
 
+def _width(failure: Failure) -> int:
+    return (failure.baseline.inputs.canvas or (0,))[0]
+
+
 def _resized(inputs: Inputs, step: int) -> Inputs:
     """Each image with `step` more rows and columns, cut or wrapped from its own pixels."""
 
     def resize(leaf: Leaf) -> Any:
         if not leaf.law.traits.pixels:
             return leaf.value
-        value = as_tensor(leaf.value)
-        for axis in range(-(inputs.contract.group.dim or 2), 0):
+        dim = inputs.contract.group.dim or 2
+        value = leaf.law.channels_first(as_tensor(leaf.value), dim)
+        for axis in range(-dim, 0):
             length = value.shape[axis]
             value = value.index_select(axis, torch.arange(max(1, length + step)) % length)
-        return like(value, leaf.value)
+        return like(leaf.law.channels_back(value, dim), leaf.value)
 
     return inputs.map(resize)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -65,9 +66,8 @@ def witness_plot(finding: Finding) -> WitnessPlot | None:
     if moved.images:
         arrays |= {"input": _plane(baseline.inputs.images[0]), "moved": _plane(moved.images[0])}
         if found.law.traits.pixels:
-            planes = {
-                key: _real(r.value).reshape(-1, *r.value.shape[-2:]) for key, r in pair.items()
-            }
+            planes = {key: _planes(replace(r.leaf, value=r.value)) for key, r in pair.items()}
+            planes = {key: value.reshape(-1, *value.shape[-2:]) for key, value in planes.items()}
             worst = np.abs(planes["found"] - planes["expected"]).sum((1, 2)).argmax()
             arrays |= {key: _thinned(stack[worst]) for key, stack in planes.items()}
         return _packed("image", arrays)
@@ -109,9 +109,14 @@ def _real(value: Tensor) -> Array:
     return value.real.double().nan_to_num(0, 0, 0).numpy()
 
 
+def _planes(leaf: Leaf) -> Array:
+    dim = (leaf.context.group and leaf.context.group.dim) or 2
+    return np.atleast_2d(_real(leaf.law.channels_first(as_tensor(leaf.value), dim)))
+
+
 def _plane(leaf: Leaf) -> Array:
     """The first image, in colour if it has three channels."""
-    value = _real(as_tensor(leaf.value))
+    value = _planes(leaf)
     planes = value.reshape(-1, *value.shape[-2:])
     in_colour = value.shape[-3:-2] == (3,)
     return _thinned(np.moveaxis(planes[:3], 0, -1) if in_colour else planes[0])

@@ -14,6 +14,7 @@ from equipact.auditor.diagnosis.candidates import (
     fits,
     other_degrees,
     other_layouts,
+    special_laws,
 )
 from equipact.auditor.diagnosis.failure import Diagnosis, Failure
 from equipact.auditor.runner.inputs import Inputs
@@ -22,7 +23,7 @@ from equipact.auditor.verdicts.baseline import Baseline
 from equipact.auditor.verdicts.findings import examine_in_one_setting
 from equipact.auditor.verdicts.offgrid import is_off_grid
 from equipact.contracts import Contract
-from equipact.contracts.leaves import Laws, Leaf, number_kind
+from equipact.contracts.leaves import Laws, Leaf, flatten, number_kind
 from equipact.errors import EquipactError
 from equipact.groups import Element
 from equipact.laws import (
@@ -36,6 +37,7 @@ from equipact.laws import (
     index,
     point,
     pseudovector,
+    quaternion,
     scalar,
     vector,
 )
@@ -56,7 +58,9 @@ class Change:
     def apply(self, contract: Contract) -> Contract:
         sides = {"inputs": contract.inputs, "outputs": contract.outputs}
         sides[self.leaf.side] = _replaced(sides[self.leaf.side], self.leaf.path, self.law)
-        return Contract(contract.group, sides["inputs"], sides["outputs"])
+        named = {axis for law in flatten(sides["outputs"]).values() for axis in law.axes}
+        unordered = [axis for axis in contract.unordered if axis in named]
+        return Contract(contract.group, sides["inputs"], sides["outputs"], unordered=unordered)
 
 
 def wrong_law(failure: Failure) -> Diagnosis | None:
@@ -118,7 +122,8 @@ def _for_output(baseline: Baseline, g: Element, name: str) -> Iterator[Law]:
     if g.scale != 1:
         yield from other_degrees(law)
     if is_real(output.value):
-        for bare in component_laws(group, shape, bool(baseline.inputs.images)):
+        usual = component_laws(group, shape, bool(baseline.inputs.images))
+        for bare in (*usual, *special_laws(baseline.inputs, output.value)):
             if fits(named := bare.with_axes(law.axes), group, shape):
                 yield named
         for bare in (vector, pseudovector, point):
@@ -164,6 +169,8 @@ def _for_input(inputs: Inputs, leaf: Leaf, g: Element) -> Iterator[Law]:
             laws.append(Image(vector))
     if inputs.images and (law == fixed or law.bare == scalar):
         laws += [Image()] if leaf.shape[-2:] == inputs.images[0].shape[-2:] else []
+    if law.traits.unsigned:
+        laws += [quaternion(order).with_axes(law.axes) for order in ("wxyz", "xyzw")]
     yield from (other for other in laws if other != law and fits(other, group, leaf.shape))
 
 

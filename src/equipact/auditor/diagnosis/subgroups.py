@@ -20,7 +20,9 @@ _ANOTHER_INPUT = 2.0  # in spacings: far enough for another point to be the oute
 
 def remaining_symmetry(main: Finding, findings: Sequence[Finding]) -> str | None:
     """The largest subgroup that holds for every output of the failing example, if known."""
-    if main.baseline.is_discrete_choice(main.output):
+    if main.baseline.is_discrete_choice(main.output) or any(
+        finding.witness and finding.witness.element.rewrite for finding in findings
+    ):
         return None
     subgroup = surviving_group(main, findings, main.baseline.group.factors)
     return "none" if subgroup is None else group_text(subgroup)

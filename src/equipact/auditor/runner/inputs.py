@@ -16,9 +16,10 @@ from torch import Tensor
 from equipact.auditor.runner.tensors import ULPS, as_tensor, constrained, finite
 from equipact.contracts import Contract, presets
 from equipact.contracts.containers import Path, replace_leaves
-from equipact.contracts.leaves import Laws, Leaf, number_kind
+from equipact.contracts.leaves import Laws, Leaf, in_context, number_kind
 from equipact.errors import ContractError, InputError, suggest
-from equipact.groups import Domain, Element
+from equipact.groups import Domain, Element, Factor, Probe
+from equipact.groups.factor import FactorKind
 from equipact.laws import Law
 from equipact.laws.arrays import (
     EPS32,
@@ -29,11 +30,12 @@ from equipact.laws.arrays import (
     like,
     norm,
 )
-from equipact.laws.rep import fields_of
+from equipact.laws.rep import spatial_parts
 
 _CLUSTERED = 10  # a cloud that seems this much thinner than its nearest neighbors is clustered
 _SAME_POINT = 10 * EPS32  # of the distance from the origin
 _SAMPLED_POINTS = 32
+_REWRITES = 4  # enough to give any two of eight quaternions opposite signs
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,9 @@ class Inputs:
     leaves: tuple[Leaf, ...]
     needing_gradients: frozenset[Path]
     moving: Mapping[str, Tensor] | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "leaves", tuple(in_context(self.leaves)))
 
     @classmethod
     def read(cls, contract: Contract, example: Any) -> Inputs:
@@ -111,14 +116,16 @@ class Inputs:
 
     @cached_property
     def _clouds(self) -> list[Tensor]:
-        """The points of each input, as (clouds, points, dimensions)."""
-        return [
-            finite(torch.atleast_2d(block).double()).unsqueeze(0).flatten(0, -3)
-            for leaf in self.arrays
-            if any(field.traits.position for field in leaf.law.primitives)
-            for law, block in fields_of(leaf.law, as_tensor(leaf.value), self.contract.group)
-            if law.traits.position
-        ]
+        """The real points of each input, as (clouds, points, dimensions)."""
+        clouds = []
+        for leaf in self.arrays:
+            if any(field.traits.position or field.traits.manifold for field in leaf.law.primitives):
+                value, group = finite(as_tensor(leaf.value)).double(), self.contract.group
+                for law, part, real in spatial_parts(leaf.law, value, leaf.real, group):
+                    part = part if real is None else part.reshape(len(real), -1)[real]
+                    if law.traits.position and part.numel():
+                        clouds.append(torch.atleast_2d(part).unsqueeze(0).flatten(0, -3))
+        return clouds
 
     @cached_property
     def points(self) -> Tensor | None:
@@ -152,14 +159,23 @@ class Inputs:
         return max(map(_neighbour_distance, self._clouds)) or _neighbour_distance(self.points[None])
 
     def domain(self) -> Domain:
-        canvas = next(((leaf.shape[-1], leaf.shape[-2]) for leaf in self.images), None)
         centre = None if self.points is None else self.points.mean(0).numpy()
         graphs = {axis: self.graphs_along(axis) for axis in self.contract.group.permuted_axes}
-        return Domain(graphs, self.length, centre, canvas)
+        return Domain(graphs, self.length, centre, self.canvas)
 
     @property
-    def named_axes(self) -> frozenset[str]:
-        return frozenset(axis for leaf in self.arrays for axis, _ in leaf.law.sizes(leaf.shape))
+    def canvas(self) -> tuple[int, ...] | None:
+        """The (width, height, ...) of the first image."""
+        return next((leaf.context.canvas for leaf in self.images), None)
+
+    def rewrites(self) -> list[Probe]:
+        """Other ways to write the example, which must change no output."""
+        kinds: list[FactorKind] = []
+        if any(leaf.real is not None and not leaf.real.all() for leaf in self.arrays):
+            kinds.append("padding")
+        if any(field.traits.unsigned for leaf in self.arrays for field in leaf.law.primitives):
+            kinds.append("quaternion sign")
+        return [Probe(Factor(k), Element(rewrite=(k, i))) for k in kinds for i in range(_REWRITES)]
 
     def axis_lengths(self) -> dict[str, int]:
         """The length of each named axis, which every leaf that names it must share."""
@@ -204,12 +220,18 @@ def read_examples(contract: Contract | str, example: Any) -> list[Inputs]:
     examples = example if isinstance(example, list) else [example]
     if not examples:
         raise InputError("The list of examples is empty. Give at least one.")
+    found = read_contract(contract, examples[0])
+    return [Inputs.read(found, one) for one in examples]
+
+
+def read_contract(contract: Contract | str, example: Any) -> Contract:
+    """A contract, or that of a preset's name or a .toml file."""
     if isinstance(contract, str):
         is_file = contract.lower().endswith(".toml")
-        contract = Contract.load(contract) if is_file else presets.named(contract, examples[0])
+        return Contract.load(contract) if is_file else presets.named(contract, example)
     if not isinstance(contract, Contract):
         raise ContractError(f"Give a Contract or a preset's name, not a {type(contract).__name__}.")
-    return [Inputs.read(contract, one) for one in examples]
+    return contract
 
 
 def as_arguments(laws: Laws, example: Any) -> Any:

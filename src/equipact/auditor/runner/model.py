@@ -66,11 +66,11 @@ class ModelRunner:
         self, inputs: Inputs, setting: Setting, occasion: str, watch: Watch | None = None
     ) -> Outputs:
         result = self.result(inputs, setting, occasion, watch)
-        leaves = inputs.contract.leaves("outputs", result)
+        leaves = inputs.contract.leaves("outputs", result, inputs.leaves)
         absent = (key for key, part in (children(result) or {}).items() if part is None)
         self.absent_outputs |= {path_text("outputs", (key,)): None for key in absent}
         self.skipped_outputs |= {leaf.name: None for leaf in leaves if leaf.law.traits.ignored}
-        return read_outputs(leaves, inputs.named_axes)
+        return read_outputs(leaves)
 
     def result(
         self, inputs: Inputs, setting: Setting, occasion: str, watch: Watch | None = None

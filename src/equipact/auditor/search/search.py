@@ -18,7 +18,7 @@ from equipact.auditor.runner.inputs import Inputs
 from equipact.auditor.runner.model import Watch
 from equipact.auditor.runner.outputs import residuals
 from equipact.auditor.search import poses
-from equipact.auditor.search.coverage import Coverage
+from equipact.auditor.search.coverage import Coverage, Site
 from equipact.auditor.search.variations import SOME_GRAPHS, VARIATIONS, batched_axis, is_tied, vary
 from equipact.auditor.verdicts.baseline import Baseline
 from equipact.auditor.verdicts.example import ExampleResult
@@ -53,6 +53,7 @@ class _Search:
         self.runner, self.inputs = baseline.runner, baseline.inputs
         self.last_call = self.runner.calls + int(_SHARE_OF_CALLS * calls_so_far)
         self.probes = [p for p in example.probes if not is_off_grid(self.inputs, p.element)]
+        self.probes = [p for p in self.probes if not p.element.rewrite]
         # An output that is known to be inexact has nothing more to show.
         exact = [f for f in example.findings if not f.factor.off_grid and not f.vacuous]
         self.outputs = {f.output for f in exact} - {f.output for f in exact if f.verdict != "holds"}
@@ -134,9 +135,7 @@ class _Search:
         self.example.untested.append(f"Leaks between the graphs of the batch: {why}.")
         return False
 
-    def _try_aimed(
-        self, aimed: Iterator[tuple[poses.Site, Element]], kind: FactorKind
-    ) -> list[Finding]:
+    def _try_aimed(self, aimed: Iterator[tuple[Site, Element]], kind: FactorKind) -> list[Finding]:
         tried = 0
         for site, g in aimed:
             if tried and (tried >= _MAX_AIMED or self.runner.calls >= self.last_call):
@@ -157,6 +156,8 @@ class _Search:
     def _try_variation(self, varied: Inputs, name: str) -> list[Finding]:
         probes = self._spatial_probes() if varied.moving else self._probes_for(varied)
         g = probes[-1].element
+        if padding := [p for p in varied.rewrites() if p.factor.kind == "padding"]:
+            g, probes = g @ padding[0].element, probes + padding
         baseline = self.baseline
         before = baseline.call(varied, f"the example {name}", self.watch)
         after = baseline.call(varied.moved(g), f"the example {name}", self.watch)

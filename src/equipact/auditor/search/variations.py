@@ -96,8 +96,7 @@ def _more_points(inputs: Inputs, rng: np.random.Generator) -> Inputs | None:
     order = torch.arange(_MANY) * count // _MANY  # sorted, so that a batch stays so
 
     def repeated(leaf: Leaf) -> Any:
-        names = (leaf.law.traits.graphs_along,) if leaf.law.traits.structural else leaf.law.axes
-        value = leaf.value
+        names, value = leaf.law.axis_names(len(leaf.shape)), leaf.value
         for place in (place for place, name in enumerate(names) if name == axis):
             value = like(as_tensor(value).index_select(place, order), value)
         return value
@@ -128,7 +127,8 @@ def _padded(inputs: Inputs, rng: np.random.Generator) -> Inputs | None:
         ):
             return leaf.value
         mask = as_tensor(leaf.value)
-        is_flags = mask.dtype == torch.bool or "mask" in leaf.name.casefold()
+        is_flags = leaf.law.traits.mask or mask.dtype == torch.bool
+        is_flags |= "mask" in leaf.name.casefold()
         if (
             not is_flags
             or mask.shape[axis] < _PADDED_SHARE

@@ -51,6 +51,7 @@ class OutputError:
     size: float
     storage: float
     reshaped: bool = False
+    compared: bool = True
 
     @property
     def defect(self) -> float:
@@ -151,7 +152,11 @@ class Baseline:
             else:
                 largest = float(residual.abs().max()) if residual.numel() else 0.0
                 errors[name] = OutputError(
-                    float(equivariance_error(residual)), largest, size, storage
+                    float(equivariance_error(residual)),
+                    largest,
+                    size,
+                    storage,
+                    compared=bool(residual.numel()),
                 )
         return errors
 

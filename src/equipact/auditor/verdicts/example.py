@@ -18,7 +18,7 @@ from equipact.auditor.verdicts.findings import (
     examine_in_one_setting,
     within,
 )
-from equipact.auditor.verdicts.offgrid import examine_off_grid, is_off_grid
+from equipact.auditor.verdicts.offgrid import examine_off_grid, is_off_grid, unshifted_axes
 from equipact.auditor.verdicts.tolerance import Tolerance, Tolerances, by_output
 from equipact.errors import ContractError, ModelError
 from equipact.groups import Group, Probe
@@ -63,6 +63,7 @@ def examine_example(
     group = only or inputs.contract.group
     inputs.axis_lengths()
     probes = group.probes(random_stream(runner.seed, "probes"), inputs.domain(), trials)
+    probes += [] if only else inputs.rewrites()
     if not probes:
         raise ContractError(
             f"{group} has no element but the identity, so there is nothing to test."
@@ -74,6 +75,7 @@ def examine_example(
     found = ExampleResult(native, probes, by_output(tolerance, native.base))
     found.findings += found.tolerated(examine(native, exact))
     found.notes += [finding.note for finding in found.findings if finding.note]
+    found.notes += filter(None, [unshifted_axes(inputs)])
     _check_geometry_matters(found)
     _try_nearby(found, exact)
     if off_grid := [probe for probe in probes if is_off_grid(inputs, probe.element)]:

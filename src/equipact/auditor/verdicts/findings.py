@@ -114,6 +114,9 @@ def judge(rounding: Rounding, name: str, trials: Sequence[Trial]) -> Finding:
     if lost := next((trial for trial in trials if trial not in finite), None):
         reason = f"{name} turns to NaN or infinity after a {lost.element.describe()}."
         return replace(found, reason=reason)
+    if baseline.base[name].value.numel() and not any(t.errors[name].compared for t in trials):
+        reason = f"All of {name} is padding or lies in the margin, so the test could not fail."
+        return replace(found, reason=reason, vacuous=True)
     if not baseline.can_fail(name, factor):
         state = "constant" if baseline.base[name].value.any() else "zero"
         reason = f"{name} is {state} on nearby inputs too, so the test could not fail."
@@ -156,7 +159,7 @@ def leading_finding(findings: Iterable[Finding]) -> Finding:
 
     def prominence(f: Finding) -> tuple[object, ...]:
         # A wrong origin also fails rotations, and a fault under rotations fails most mirrors.
-        basic = {"translation": 2, "mirror": 0, "combined": -1}.get(f.factor.kind, 1)
+        basic = {"padding": 3, "translation": 2, "mirror": 0, "combined": -1}.get(f.factor.kind, 1)
         traceable = not f.factor.off_grid, not f.nearby, basic >= 0
         return SEVERITY.index(f.verdict), *traceable, f.defect > PLAIN_FAILURE, basic
 

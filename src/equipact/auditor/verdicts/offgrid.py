@@ -19,7 +19,7 @@ import torch
 from torch import Tensor
 
 from equipact.auditor.runner.inputs import Inputs
-from equipact.auditor.runner.outputs import Outputs, radius, residuals
+from equipact.auditor.runner.outputs import Output, Outputs, radius, residuals
 from equipact.auditor.runner.tensors import ULPS, as_tensor
 from equipact.auditor.verdicts.baseline import Baseline, Trial
 from equipact.auditor.verdicts.findings import Finding, by_factor
@@ -33,6 +33,7 @@ from equipact.laws.arrays import (
     norm,
     widen,
 )
+from equipact.laws.images import likely_dim
 from equipact.laws.pixels import move_pixels
 
 SCORED_DISC, _WAVE_DISC = 0.7, 0.4  # of the radius: clear of where the input is faded
@@ -43,11 +44,28 @@ _ROUND_TRIPS = 3  # an error within this many round trips is interpolation alone
 _ZOOM = 1.25
 # (image size, wavelength) in pixels, for images and for volumes.
 _WAVES = {2: ((97, 32.0), (161, 64.0)), 3: ((49, 16.0),)}
+_OTHER_GRIDS = {
+    1: ("a signal", "so it rolled the channels as well as the length"),
+    3: ("a volume", "so shifts in depth (z) were not tested"),
+}
 
 
 def is_off_grid(inputs: Inputs, g: Element) -> bool:
     images = any(law.traits.pixels for law in inputs.contract.laws().values())
     return images and not g.on_grid
+
+
+def unshifted_axes(inputs: Inputs) -> str | None:
+    """A note where the default `Shift` meets what looks like a signal or a volume."""
+    group = inputs.contract.group
+    for leaf in inputs.images if group.has("shift") and group.dim in (None, 2) else ():
+        if (dim := likely_dim(leaf.law, leaf.shape)) != 2:
+            kind, missed = _OTHER_GRIDS[dim]
+            return (
+                f"{leaf.name} has shape {leaf.shape}, which looks like {kind}. Shift moved two "
+                f"axes, as those of an image, {missed}. Write Shift(k, dim={dim}) for that."
+            )
+    return None
 
 
 def disc_baseline(native: Baseline) -> Baseline:
@@ -57,9 +75,10 @@ def disc_baseline(native: Baseline) -> Baseline:
     def faded(leaf: Leaf) -> Any:
         if not leaf.law.traits.pixels:
             return leaf.value
-        value = widen(as_tensor(leaf.value))
+        value = leaf.law.channels_first(widen(as_tensor(leaf.value)), dim)
         window = _window(value.shape[-dim:], *_IMAGE_FADE)
-        return like(value * (window if _is_intensity(value) else window > 0.5), leaf.value)
+        value = value * (window if _is_intensity(value) else window > 0.5)
+        return like(leaf.law.channels_back(value, dim), leaf.value)
 
     return Baseline(native.runner, native.inputs.map(faded), native.setting, (dim, SCORED_DISC))
 
@@ -119,7 +138,7 @@ class _Waves:
 
     def anisotropy(self, name: str, trial: Trial) -> tuple[float, bool]:
         """The turn's effect over the zoom's, and whether the grid explains it."""
-        own = min(self.baseline.inputs.images[0].shape[-self.dim :])
+        own = min(self.baseline.inputs.canvas or ())
         ratio, fades = None, False
         for size, wavelength in _WAVES.get(self.dim, ()):
             try:
@@ -154,13 +173,15 @@ class _Waves:
         base = baseline.call(wave, "a smooth wave")
         turned = residuals(baseline.expected(g, base), baseline.call(wave.moved(g), "a wave"), disc)
         enlarge = Element(_ZOOM * np.eye(self.dim))
-        enlarged = {
-            name: replace(output, value=move_pixels(enlarge, output.value))
-            if output.law.traits.pixels
-            else output
-            for name, output in base.items()
-        }
-        zoomed = residuals(enlarged, baseline.call(longer, "a smooth wave"), disc)
+
+        def enlarged(output: Output) -> Output:
+            if not output.law.traits.pixels:
+                return output.moved(enlarge) if output.law.traits.on_canvas else output
+            pixels = move_pixels(enlarge, output.law.channels_first(output.value, self.dim))
+            return replace(output, value=output.law.channels_back(pixels, self.dim))
+
+        larger = {name: enlarged(output) for name, output in base.items()}
+        zoomed = residuals(larger, baseline.call(longer, "a smooth wave"), disc)
         floor = _round_trip(baseline, wave, base, g, _WAVE_DISC)
         return {name: (_size(turned[name]), _size(zoomed[name]), floor[name]) for name in base}
 
@@ -168,10 +189,11 @@ class _Waves:
         def waved(leaf: Leaf) -> Any:
             if not leaf.law.traits.pixels:
                 return leaf.value
-            value = as_tensor(leaf.value)
+            value = leaf.law.channels_first(as_tensor(leaf.value), self.dim)
             leading, shape = value.shape[: -self.dim], [n + grown for n in value.shape[-self.dim :]]
             if not _is_intensity(value):
-                return like(value.flatten()[0].expand(*leading, *shape), leaf.value)
+                flat = value.flatten()[0].expand(*leading, *shape)
+                return like(leaf.law.channels_back(flat, self.dim), leaf.value)
             offsets = [torch.arange(n, dtype=torch.float64) - (n - 1) / 2 for n in shape]
             *_, y, x = torch.meshgrid(*offsets, indexing="ij")
             along = (math.cos(angle) * x + math.sin(angle) * y) * (2 * math.pi / wavelength)
@@ -179,7 +201,8 @@ class _Waves:
             pixels = value.real.double()
             wave = pixels.mean() + 2**0.5 * (pixels.std() or 1.0) * torch.sin(along + phases)
             wave = wave.clamp(0, 255) if value.dtype == torch.uint8 else wave
-            return like(wave * _window(tuple(shape), *_WAVE_FADE), leaf.value)
+            wave = wave * _window(tuple(shape), *_WAVE_FADE)
+            return like(leaf.law.channels_back(wave, self.dim), leaf.value)
 
         return self.baseline.inputs.map(waved)
 
