@@ -100,6 +100,7 @@ def _witness(finding: Finding) -> Witness | None:
         setting.weights != "given",
         finding.baseline.runner.training,
         finding.baseline.runner.seed,
+        samples=finding.samples,
     )
 
 

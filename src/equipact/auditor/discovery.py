@@ -32,7 +32,7 @@ from equipact.auditor.verdicts.example import examine_example
 from equipact.auditor.verdicts.findings import worst_of
 from equipact.auditor.verdicts.offgrid import is_off_grid
 from equipact.contracts import Contract
-from equipact.contracts.containers import children
+from equipact.contracts.containers import attributes, children
 from equipact.contracts.leaves import Leaf, flatten, number_kind, pair, read_laws
 from equipact.errors import ContractError, EquipactError
 from equipact.groups import (
@@ -223,7 +223,7 @@ def _parts(leaf: Leaf, space: Group) -> list[Law]:
 def _nest(value: Any, laws: dict[Any, Law], path: tuple[Any, ...]) -> Any:
     """Laws in the shape of the model's result. What is no array is ignored."""
     is_numbers = isinstance(value, list) and all(isinstance(x, int | float) for x in value)
-    parts = None if is_numbers else children(value)
+    parts = None if is_numbers else children(value) or attributes(value)
     if parts is None:
         return laws.get(path, scalar) if value is not None and number_kind(value) else ignore
     nested = {key: _nest(part, laws, (*path, key)) for key, part in parts.items()}

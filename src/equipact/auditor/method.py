@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from equipact.auditor.report.records import NO_DISTINCTIONS, OTHER_INPUTS
 from equipact.auditor.verdicts.example import ExampleResult
 from equipact.auditor.verdicts.offgrid import SCORED_DISC, unshifted_axes
+from equipact.auditor.verdicts.random_models import LEVEL
 from equipact.laws.pixels import INTERPOLATION
 
 
@@ -21,6 +22,11 @@ def describe_method(results: Sequence[ExampleResult]) -> dict[str, str]:
         "model calls": str(runner.calls),
         "precision": precision,
     }
+    if samples := next((finding.samples for finding in findings if finding.samples), None):
+        method["samples"] = (
+            f"{samples} of each random output for each element, compared in distribution at level "
+            f"{LEVEL} over all tests; the floor is the least defect that shows nine times in ten"
+        )
     if runner.is_module:
         method["mode"] = "training" if runner.training else "eval"
     if runner.weights.trainable:

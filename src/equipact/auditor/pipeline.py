@@ -15,6 +15,7 @@ from equipact.auditor.search.coverage import Coverage
 from equipact.auditor.search.search import search
 from equipact.auditor.verdicts.example import examine_example
 from equipact.auditor.verdicts.findings import leading_finding
+from equipact.auditor.verdicts.random_models import MAX_SAMPLES, MIN_SAMPLES, judge_in_distribution
 from equipact.auditor.verdicts.tolerance import Tolerances, check_keys
 from equipact.contracts import Contract
 from equipact.errors import ContractError
@@ -32,6 +33,7 @@ def audit(
     tolerance: Tolerances = None,
     seed: int = 0,
     trials: int = 8,
+    samples: int | None = None,
     training: bool = False,
     explain: bool = True,
     progress: Callable[[int], None] | None = None,
@@ -41,8 +43,9 @@ def audit(
     `model` is a module, a function or an ASE calculator; it is left as it was. `contract` may be
     the name of a preset or of a .toml file. `tolerance` is a relative defect or a `Tolerance`, or
     a dict or tuple of those by output. `trials` is the number of random elements of a continuous
-    group. A module runs in eval mode unless `training`. With `explain`, a failure is traced to
-    its line and cause. `progress` is told the number of model calls so far.
+    group. With `samples`, such as 200, a random model is judged in distribution. A module runs in
+    eval mode unless `training`. With `explain`, a failure is traced to its line and cause.
+    `progress` is told the number of model calls so far.
 
     >>> import torch
     >>> contract = Contract("O(3)", "vector", "vector")
@@ -52,6 +55,8 @@ def audit(
     """
     seed = whole_number("seed", seed, 0, MAX_SEED, ContractError)
     trials = whole_number("trials", trials, 1, MAX_TRIALS, ContractError)
+    if samples is not None:
+        samples = whole_number("samples", samples, MIN_SAMPLES, MAX_SAMPLES, ContractError)
     examples = read_examples(contract, example)
     with running(model, seed, training, progress) as runner:
         results, coverage = [], Coverage(runner)
@@ -61,9 +66,11 @@ def audit(
             search(results[-1], coverage, runner.calls - calls)
         results[0].untested += coverage.untested()
         check_keys(tolerance, {n: out for found in results for n, out in found.native.base.items()})
+        if samples:
+            judge_in_distribution(results, samples)
         main = leading_finding(finding for found in results for finding in found.findings)
         claims = check_claims(results, symmetry_holds=main.verdict == "holds")
         explanation = Explanation.without_search(main)
-        if explain and main.witness is not None:
+        if explain and not main.samples and main.witness is not None:
             explanation = explain_failure(main, results[main.example])
     return assemble(results, main, claims, explanation)

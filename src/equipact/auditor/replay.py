@@ -11,6 +11,7 @@ from equipact.auditor.runner.inputs import read_examples
 from equipact.auditor.runner.model import NATIVE, running
 from equipact.auditor.verdicts.baseline import Baseline
 from equipact.auditor.verdicts.offgrid import disc_baseline, is_off_grid
+from equipact.auditor.verdicts.random_models import defect_in_distribution
 from equipact.contracts import Contract
 from equipact.errors import InputError
 from equipact.groups import Element
@@ -33,6 +34,8 @@ def replay(
             raise InputError(
                 f"The witness is about {witness.output}, which the model did not return."
             )
+        if witness.samples:
+            return defect_in_distribution(baseline, g, witness.output, witness.samples)
         beside = (
             [baseline.near, *baseline.around_a_decision(witness.output)] if witness.nearby else []
         )

@@ -32,6 +32,7 @@ def audit(
     absolute_tolerance: Texts = (),
     seed: int = 0,
     trials: int = 8,
+    samples: int | None = None,
     frames: int = 3,
     size: int | None = None,
     device: str | None = None,
@@ -65,6 +66,8 @@ def audit(
         Chooses the random elements.
     trials
         The number of random elements of a continuous group.
+    samples
+        Judge a random model in distribution, from this many samples for each element. Try 200.
     frames
         How many frames of each structure file to use.
     size
@@ -100,6 +103,7 @@ def audit(
             tolerance=tolerances,
             seed=seed,
             trials=trials,
+            samples=samples,
             training=training,
             explain=not no_explain,
             progress=progress,

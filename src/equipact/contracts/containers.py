@@ -5,13 +5,18 @@ Foreign types are recognised by name, so their libraries are never imported here
 
 import copy
 import dataclasses
-from collections.abc import Callable, Mapping, MutableMapping
+import inspect
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
 from torch import Tensor
+from torch.distributions import Distribution
+
+from equipact.errors import ContractError
+from equipact.laws.arrays import is_jax
 
 Path: TypeAlias = tuple[Any, ...]
 
@@ -37,6 +42,14 @@ def is_field(value: object) -> bool:
     return any(is_from(value, package, "GeometricTensor") for package in ("e2cnn", "escnn"))
 
 
+def is_irreps_array(value: object) -> bool:
+    return is_from(value, "e3nn_jax", "IrrepsArray")
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, Tensor | np.ndarray) or is_jax(value)
+
+
 def is_ragged(value: object) -> bool:
     """Whether this is a list of rows that differ in length, and so no array."""
     if not isinstance(value, list | tuple) or not value or not isinstance(value[0], list | tuple):
@@ -50,7 +63,7 @@ def is_ragged(value: object) -> bool:
 
 def children(value: Any) -> dict[Any, Any] | None:
     """The parts of a container by key or place; None for a leaf."""
-    if isinstance(value, Tensor | np.ndarray):
+    if is_array(value):
         return None
     if isinstance(value, Mapping):
         return dict(value)
@@ -62,6 +75,8 @@ def children(value: Any) -> dict[Any, Any] | None:
         return dict(value.to_dict())
     if is_field(value):
         return {"tensor": value.tensor}
+    if is_irreps_array(value):
+        return {"array": value.array}
     if isinstance(value, SimpleNamespace):
         return dict(vars(value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -69,6 +84,35 @@ def children(value: Any) -> dict[Any, Any] | None:
         names = [*(field.name for field in dataclasses.fields(value)), *_attributes(value)]
         return {name: getattr(value, name) for name in names if not _is_cache(value, name)}
     return None
+
+
+def attributes(value: Any, declared: Iterable[Any] = ()) -> dict[Any, Any] | None:
+    """The parts of any other object, such as a distribution, for a contract that looks inside it.
+
+    They are its public attributes that hold arrays or distributions, and whatever is `declared`,
+    properties included. None if there are none.
+    """
+    if is_array(value) or isinstance(value, np.generic) or inspect.isclass(value):
+        return None
+    names = (*_attributes(value), *getattr(value, "__slots__", ()))
+    own = {name: getattr(value, name, None) for name in names if not name.startswith("_")}
+    parts = {n: part for n, part in own.items() if is_array(part) or isinstance(part, Distribution)}
+    asked = (name for name in declared if isinstance(name, str) and hasattr(value, name))
+    return parts | {name: getattr(value, name) for name in asked} or None
+
+
+def leaves_by_path(value: Any, path: Path = ()) -> dict[Path, Any]:
+    if (parts := children(value)) is None:
+        return {path: value}
+    return {
+        p: x for key, part in parts.items() for p, x in leaves_by_path(part, (*path, key)).items()
+    }
+
+
+def part_at(value: Any, path: Path) -> Any:
+    for key in path:
+        value = getattr(value, key) if (parts := children(value)) is None else parts[key]
+    return value
 
 
 def _attributes(value: Any) -> list[str]:
@@ -89,6 +133,10 @@ def rebuild(value: Any, parts: dict[Any, Any]) -> Any:
         return _rebuild_atoms(value, parts)
     if is_field(value):
         return type(value)(parts["tensor"], value.type)
+    if is_irreps_array(value):
+        parts = {**parts, "_chunks": None, "_zero_flags": None}
+    if isinstance(value, Distribution) and any(map(is_array, parts.values())):
+        return _rebuild_distribution(value, parts)
     if isinstance(value, Mapping) and not isinstance(value, MutableMapping):
         return parts
     twin = copy.copy(value)
@@ -100,9 +148,32 @@ def rebuild(value: Any, parts: dict[Any, Any]) -> Any:
             (twin._global_store if key == "_global_store" else twin[key]).update(part)
         elif isinstance(value, Mapping) or is_graph(value):
             twin[key] = part
+        elif getattr(getattr(type(value), key, None), "fset", True) is None:
+            raise _cannot_set(value, key)
         else:
             object.__setattr__(twin, key, part)
     return twin
+
+
+def _rebuild_distribution(distribution: Distribution, parts: dict[str, Any]) -> Distribution:
+    """Through its constructor, since it keeps factors and caches of its parameters."""
+    parameters = inspect.signature(type(distribution)).parameters
+    for name in parts.keys() - parameters.keys():
+        raise _cannot_set(distribution, name)
+    # The parameters that default to None are alternatives, such as `probs` and `logits`.
+    needed = (name for name, parameter in parameters.items() if parameter.default is not None)
+    kept = {name: getattr(distribution, name) for name in needed}
+    if not parts.keys() - kept.keys():
+        given = (n for n in vars(distribution) if n in parameters and n not in kept)
+        kept |= {name: getattr(distribution, name) for name in list(given)[:1]}
+    return type(distribution)(**kept | parts)
+
+
+def _cannot_set(value: Any, name: str) -> ContractError:
+    return ContractError(
+        f"{type(value).__name__}.{name} is derived, so it cannot be moved or averaged. "
+        "Declare the attributes that it is computed from."
+    )
 
 
 def _rebuild_atoms(atoms: Any, parts: dict[str, Any]) -> Any:
@@ -119,7 +190,9 @@ def replace_leaves(value: Any, leaves: Mapping[Path, Any], path: Path = ()) -> A
     if path in leaves:
         return leaves[path]
     if (parts := children(value)) is None:
-        return value
+        inner = (other[len(path)] for other in leaves if other[: len(path)] == path)
+        if not (parts := {name: getattr(value, name) for name in inner}):
+            return value
     return rebuild(value, {k: replace_leaves(v, leaves, (*path, k)) for k, v in parts.items()})
 
 

@@ -14,7 +14,9 @@ from torch import Tensor
 
 from equipact.contracts.containers import (
     Path,
+    attributes,
     children,
+    is_array,
     is_atoms,
     is_from,
     is_graph,
@@ -25,7 +27,7 @@ from equipact.contracts.context import Context
 from equipact.errors import ContractError, suggest
 from equipact.groups import Element, Group
 from equipact.laws import Law, batch, fixed, ignore, image, index, parse_law, scalar
-from equipact.laws.arrays import map_tensor, to_tensor
+from equipact.laws.arrays import dtype_kind, map_tensor, to_tensor
 from equipact.laws.base import COMPONENTS, Shape
 
 MAX_NESTING = 32
@@ -153,10 +155,8 @@ def _is_list_of_dicts(value: Any) -> bool:
 
 def number_kind(value: Any) -> Literal["float", "whole"] | None:
     """Whether a leaf holds floating-point or whole numbers; None if it holds no numbers."""
-    if isinstance(value, Tensor):
-        return "float" if value.is_floating_point() or value.is_complex() else "whole"
     numeric = isinstance(value, int | float | complex | list | tuple) or hasattr(value, "__array__")
-    kind = np.asarray(value).dtype.kind if numeric and not is_ragged(value) else "O"
+    kind = dtype_kind(value) if numeric and not is_ragged(value) else "O"
     return "float" if kind in "fc" else "whole" if kind in "biu" else None
 
 
@@ -200,6 +200,10 @@ def pair(laws: Laws | None, value: Any, side: Side, path: Path = ()) -> Iterator
         value = value.array
     whole = isinstance(laws, Law) and (laws.traits.opaque or _is_one_array(value))
     parts = None if whole else children(value)
+    if parts is None and not whole and _looks_inside(laws, value):
+        parts = attributes(value, laws if isinstance(laws, dict) else ())
+        if parts and isinstance(laws, dict) and side == "outputs":
+            laws = dict.fromkeys(parts, ignore) | laws  # the others are usually derived from them
     if parts is None:
         yield _leaf(laws, value, side, path)
     elif laws is None or isinstance(laws, Law) or (type(laws) is dict and _is_list_of_dicts(value)):
@@ -209,6 +213,12 @@ def pair(laws: Laws | None, value: Any, side: Side, path: Path = ()) -> Iterator
         by_key = _match_keys(laws, value, parts, side, path)
         for key, part in parts.items():
             yield from pair(by_key.get(key), part, side, (*path, key))
+
+
+def _looks_inside(laws: Laws | None, value: Any) -> bool:
+    """Whether these laws can only be meant for the attributes of an object."""
+    moves = isinstance(laws, Law) and not laws.is_inert
+    return (moves or isinstance(laws, dict)) and number_kind(value) is None
 
 
 def _is_one_array(value: Any) -> bool:
@@ -259,7 +269,7 @@ def _match_keys(
     spare = [
         str(key)
         for key, part in parts.items()
-        if key not in by_key and isinstance(part, Tensor | np.ndarray) and part.ndim
+        if key not in by_key and is_array(part) and part.ndim
     ]
     for key in (key for key in by_key if key not in parts):
         if side == "inputs" and not spare:

@@ -1,5 +1,9 @@
-"""The adapter between users' arrays (torch, numpy, lists and numbers) and dense tensors."""
+"""The adapter between users' arrays (torch, numpy, JAX, lists, numbers) and dense tensors.
 
+JAX is never imported here before one of its arrays has arrived.
+"""
+
+import sys
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,7 +23,9 @@ def to_tensor(value: Any) -> Tensor:
     """
     if isinstance(value, Tensor):
         return value if value.layout == torch.strided else value.to_dense()
-    array = np.asarray(value)
+    array = np.asarray(_key_data(value))
+    if array.dtype.name == "bfloat16":  # JAX's, which torch does not read
+        return torch.from_numpy(array.astype(np.float32)).bfloat16()
     if array.dtype.kind not in "biufc":
         codes = [zlib.crc32(str(word).encode()) for word in array.flat]
         array = np.array(codes).reshape(array.shape)
@@ -33,6 +39,11 @@ def from_tensor(tensor: Tensor, example: Any) -> Any:
     if isinstance(example, Tensor):
         is_dense = example.layout == torch.strided
         return tensor if is_dense else tensor.to_sparse(layout=example.layout)
+    if is_jax(example):
+        # Outside JAX's 64-bit mode a wider array would be cut again, with a warning.
+        wide = sys.modules["jax"].config.jax_enable_x64 or example.real.dtype.itemsize == 8
+        dtype = None if is_real(tensor) else example.dtype
+        return to_jax(tensor, wide, dtype, _sharding(example))
     array = tensor.numpy(force=True)
     if not is_real(tensor) and (given := np.asarray(example).dtype).char in "HIL":
         array = array.astype(given)
@@ -43,13 +54,16 @@ def like(tensor: Tensor, example: Any) -> Any:
     """The tensor as the same kind of object as `example`, in its precision and on its device."""
     if isinstance(example, Tensor):
         return from_tensor(tensor.to(example.device, example.dtype), example)
+    if is_jax(example):
+        return to_jax(tensor, True, example.dtype, _sharding(example))
     return _like_array(tensor.numpy().astype(np.asarray(example).dtype), example)
 
 
 def map_tensor(function: Callable[[Tensor], Tensor], value: Any) -> Any:
     """Apply a function of tensors to any array. Words can only be reordered by it."""
-    if isinstance(value, Tensor) or (words := np.asarray(value)).dtype.kind in "biufc":
+    if dtype_kind(value) in "biufc":
         return from_tensor(function(to_tensor(value)), value)
+    words = np.asarray(value)
     places = function(torch.arange(words.size).reshape(words.shape))
     return _like_array(np.asarray(words.ravel()[places.numpy()]), value)
 
@@ -60,7 +74,38 @@ def in_float64(value: Any) -> Any:
         return widen(value)
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "fc":
         return value.astype(np.promote_types(value.dtype, np.float64))
+    if is_jax(value) and dtype_kind(value) in "fc":
+        return to_jax(widen(to_tensor(value)), sharding=_sharding(value))
     return value
+
+
+def dtype_kind(value: Any) -> str:
+    """numpy's letter for the kind of numbers, with no copy of a tensor or a JAX array."""
+    if isinstance(value, Tensor):
+        return "c" if value.is_complex() else "f" if value.is_floating_point() else "i"
+    if is_random_key(value):
+        return "O"
+    dtype = value.dtype if is_jax(value) else np.asarray(value).dtype
+    return "f" if dtype.name == "bfloat16" else str(dtype.kind)
+
+
+def is_jax(value: Any) -> bool:
+    return isinstance(value, getattr(sys.modules.get("jax"), "Array", ()))
+
+
+def is_random_key(value: Any) -> bool:
+    """Whether this is what `jax.random.key` returns."""
+    return is_jax(value) and str(value.dtype).startswith("key<")
+
+
+def to_jax(tensor: Tensor, wide: bool = True, dtype: Any = None, sharding: Any = None) -> Any:
+    """A copy as a JAX array. Unless `wide`, 64 bits become 32."""
+    import jax
+
+    if tensor.dtype == torch.bfloat16:
+        tensor, dtype = tensor.float(), dtype or jax.numpy.bfloat16
+    with jax.enable_x64(wide):
+        return jax.device_put(np.array(tensor.numpy(force=True), dtype), sharding)
 
 
 def is_real(tensor: Tensor) -> bool:
@@ -98,6 +143,15 @@ def difference(a: Tensor, b: Tensor) -> Tensor:
 def centred(points: Tensor) -> Tensor:
     rows = points.reshape(-1, points.shape[-1]).double()
     return rows - rows.mean(0)
+
+
+def _sharding(array: Any) -> Any:
+    """Where the user has placed an array, if anywhere."""
+    return array.sharding if array.committed else None
+
+
+def _key_data(value: Any) -> Any:
+    return sys.modules["jax"].random.key_data(value) if is_random_key(value) else value
 
 
 def _like_array(array: np.ndarray, example: Any) -> Any:

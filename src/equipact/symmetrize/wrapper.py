@@ -10,7 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from equipact.contracts import Contract
-from equipact.contracts.containers import Path, children, is_atoms, is_graph, replace_leaves
+from equipact.contracts.containers import (
+    Path,
+    children,
+    is_atoms,
+    is_graph,
+    part_at,
+    replace_leaves,
+)
 from equipact.contracts.leaves import Leaf, in_context, number_kind
 from equipact.errors import ContractError
 from equipact.laws import Law
@@ -182,9 +189,7 @@ def _put(nest: Any, values: Mapping[Path, Any]) -> Any:
     """Replace leaves. Poses are computed with tensors, but a numpy model deals in numpy."""
 
     def like_the_old(path: Path, new: Any) -> Any:
-        old = nest
-        for key in path:
-            old = (children(old) or {})[key]
+        old = part_at(nest, path)
         if isinstance(old, Tensor) or not isinstance(new, Tensor) or new.requires_grad:
             return new
         return from_tensor(new, old)

@@ -28,7 +28,10 @@ CAUSES: tuple[Callable[[Failure], Diagnosis | None], ...] = (
     causes.operation,
 )
 _REMEDIES: dict[Cause | None, str] = {
-    "random": "Switch off dropout and sampling (call .eval()), or pass the noise in as an input.",
+    "random": (
+        "Give samples=200 (--samples) to judge it in distribution. Or switch off dropout and "
+        "sampling (call .eval()), or pass the noise in as an input."
+    ),
     "degenerate": "Use an example and weights for which the output is finite and varies.",
     "rounding": "Run the model in higher precision, or take a large offset out of its output.",
     "discretisation": "Give the example as floating-point images.",
@@ -50,7 +53,9 @@ class Explanation:
     @classmethod
     def without_search(cls, finding: Finding) -> Explanation:
         """What the measurement itself showed."""
-        return cls(finding.cause, finding.reason, _REMEDIES.get(finding.cause, ""))
+        return cls(
+            finding.cause, finding.reason, finding.remedy or _REMEDIES.get(finding.cause, "")
+        )
 
 
 def explain_failure(main: Finding, example: ExampleResult) -> Explanation:

@@ -72,6 +72,7 @@ class Witness:
     perturbed: bool = False
     training: bool = False
     seed: int = 0
+    samples: int | None = None
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,21 @@
 """Seeing every tensor operation of a call. All use of torch's private dispatcher is here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import (
+    TorchDispatchMode,
+    _disable_current_modes,
+    _get_current_dispatch_mode,
+)
 
-from equipact.auditor.runner.model import Watch
+Watch: TypeAlias = Callable[[Callable[[], Any], Any], Any]
+"""Runs a call under observation: `watch(call, arguments) -> call()`."""
 
 
 @dataclass(frozen=True)
@@ -72,3 +78,11 @@ def _describe(func: Any) -> Operation:
     is_view = func.is_view or name == "_unsafe_view"
     names = tuple(argument.name for argument in schema.arguments)
     return Operation(name, is_view, schema.is_mutable, names, func)
+
+
+@contextmanager
+def standing_in_for_torch() -> Iterator[Handler]:
+    """The running watch's handler, for operations of another library. It sees no other."""
+    mode = _get_current_dispatch_mode()
+    with _disable_current_modes(), torch._C.DisableTorchFunction():
+        yield mode.handler if isinstance(mode, _Interception) else run_unchanged

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -17,16 +17,15 @@ from torch import nn
 from equipact.auditor.runner.arithmetic import exact_arithmetic
 from equipact.auditor.runner.budget import Budget
 from equipact.auditor.runner.calculators import calculating
+from equipact.auditor.runner.dispatch import Watch
 from equipact.auditor.runner.inputs import Inputs
+from equipact.auditor.runner.jax_models import JaxModel, holds_jax, is_jax_model
 from equipact.auditor.runner.outputs import Outputs, read_outputs
 from equipact.auditor.runner.precision import double_precision
 from equipact.auditor.runner.weights import Weights, WeightSwap
 from equipact.contracts.containers import call_with, children, is_from, path_text
 from equipact.errors import InputError, ModelError
 from equipact.utils.seeding import devices_in_use, restoring_generators
-
-Watch: TypeAlias = Callable[[Callable[[], Any], Any], Any]
-"""Runs a call under observation: `watch(call, arguments) -> call()`."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +54,7 @@ class ModelRunner:
         self.skipped_outputs: dict[str, None] = {}
         self.absent_outputs: dict[str, None] = {}
         self.progress: Callable[[int], None] | None = None
+        self._jax: JaxModel | None = None
         self._setting = NATIVE
         self._double: Setting | None = None
 
@@ -89,6 +89,8 @@ class ModelRunner:
                 if setting.double or watch:
                     stack.enter_context(_uncompiled())
                 arguments = inputs.fresh()
+                if self._jax:
+                    return self._jax.call(arguments, watch)
                 if watch:
                     return watch(lambda: self._apply_model(arguments), arguments)
                 return self._apply_model(arguments)
@@ -102,6 +104,8 @@ class ModelRunner:
         if setting != self._setting:
             self._setting = setting  # first, so that a swap that fails halfway is made again
             self.weights.apply(setting.double, setting.weights)
+            if self._jax:
+                self._jax.prepare(setting.double, setting.weights)
 
     def best_precision(self, inputs: Inputs) -> Setting:
         """The first way of running in float64 that the model survives, or else its own."""
@@ -122,6 +126,14 @@ class ModelRunner:
 
     def _first_call(self, inputs: Inputs) -> Any:
         before = _random_states()
+        if is_jax_model(self.run, inputs) or holds_jax(result := self._first_torch_call(inputs)):
+            self._jax = JaxModel(self.run, inputs, self.weights, self.training)
+            self.is_module |= self._jax.is_module
+            result = self._jax.call(inputs.fresh())
+        self.draws_random_numbers = before != _random_states()
+        return result
+
+    def _first_torch_call(self, inputs: Inputs) -> Any:
         with ExitStack() as stack:
             if not isinstance(self.run, nn.Module):
                 # The modules behind a plain function show themselves only when they are called.
@@ -138,7 +150,6 @@ class ModelRunner:
                 self.weights.freeze(False)
                 result = self._apply_model(inputs.fresh())
         self.weights.add_lazy_modules()
-        self.draws_random_numbers = before != _random_states()
         return result
 
     def _calling_advice(self, error: Exception) -> str:

@@ -3,16 +3,13 @@
 from collections import defaultdict
 from typing import Any, Literal, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from equipact.auditor.runner.tensors import random_stream
 from equipact.contracts.containers import is_from
-from equipact.laws.arrays import (
-    is_real,
-    norm,
-    widen,
-)
+from equipact.laws.arrays import is_real, norm, widen
 
 Weights: TypeAlias = Literal["given", "perturbed", "perturbed_except_zero_init"]
 _PERTURBATION = 0.3  # of a tensor's root mean square: as much as early training moves it
@@ -38,6 +35,7 @@ class WeightSwap:
         self._lazy: list[nn.Module] = []
         self._learning: set[int] = set()
         self._never_frozen: set[int] = set()
+        self._other_parameters = 0
 
     def add(self, root: nn.Module) -> None:
         for path, module in root.named_modules():
@@ -52,6 +50,11 @@ class WeightSwap:
                 else:
                     self._swap_in_copies(module)
 
+    def add_array(self, name: str, values: Tensor) -> None:
+        """Enter a weight of another library, whose own runner swaps it."""
+        self.trainable[f"{len(self.trainable)}:{name}"] = values
+        self._other_parameters += values.numel()
+
     def add_lazy_modules(self) -> None:
         """Their first call has made their weights, which they keep."""
         while self._lazy:
@@ -59,7 +62,8 @@ class WeightSwap:
 
     @property
     def parameter_count(self) -> int:
-        return sum(t.numel() for t, _, _ in self._tensors.values() if isinstance(t, nn.Parameter))
+        own = (t.numel() for t, _, _ in self._tensors.values() if isinstance(t, nn.Parameter))
+        return sum(own) + self._other_parameters
 
     @property
     def coarsest_dtype(self) -> torch.dtype:
@@ -91,13 +95,8 @@ class WeightSwap:
         self._restore_attributes()
         rng = random_stream(self.seed, "weights")
         for tensor, own, _ in self._tensors.values():
-            copy = own.clone()
-            if weights != "given" and id(tensor) in self._learning:
-                noise = torch.as_tensor(rng.standard_normal(own.shape)).to(own)
-                if not _is_zero_init(own):
-                    copy += _PERTURBATION * norm(own.cpu()) / own.numel() ** 0.5 * noise
-                elif weights == "perturbed":
-                    copy += _PERTURBATION * _usual_size(own) * noise
+            learns = weights != "given" and id(tensor) in self._learning
+            copy = perturbed(own, weights, rng) if learns else own.clone()
             tensor.data, tensor.grad = widen(copy) if double else copy, None
         for module, training in modes.items():
             module.training = training
@@ -138,6 +137,15 @@ class WeightSwap:
         for table, saved in self._attributes:
             table.clear()
             (table.extend if isinstance(table, list) else table.update)(saved)
+
+
+def perturbed(own: Tensor, weights: Weights, rng: np.random.Generator) -> Tensor:
+    """A copy of one weight, as some training might leave it."""
+    noise = torch.as_tensor(rng.standard_normal(own.shape)).to(own)
+    size: float = norm(own.cpu()) / own.numel() ** 0.5
+    if _is_zero_init(own):
+        size = _usual_size(own) if weights == "perturbed" else 0.0
+    return own + _PERTURBATION * size * noise
 
 
 def _can_swap(value: Any) -> bool:

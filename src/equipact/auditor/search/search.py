@@ -14,8 +14,8 @@ from functools import partial, reduce
 
 import numpy as np
 
+from equipact.auditor.runner.dispatch import Watch
 from equipact.auditor.runner.inputs import Inputs
-from equipact.auditor.runner.model import Watch
 from equipact.auditor.runner.outputs import residuals
 from equipact.auditor.search import poses
 from equipact.auditor.search.coverage import Coverage, Site

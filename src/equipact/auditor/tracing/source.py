@@ -14,6 +14,7 @@ import torch
 from torch import nn
 
 from equipact.auditor.report.records import Suspect
+from equipact.auditor.runner.origin import Origin, running_origin
 from equipact.contracts.containers import call_with
 
 _CONTEXT, _MAX_COLUMNS = 3, 300  # of the source text that a report keeps
@@ -41,6 +42,8 @@ class Place:
 
 def current_place(names: Mapping[nn.Module, str]) -> Place:
     """The innermost module, and the innermost line that is more than a library's helper."""
+    if origin := running_origin():
+        return _place_of(origin)
     module = None
     best: tuple[int, FrameType] | None = None
     users: FrameType | None = None
@@ -68,6 +71,13 @@ def current_place(names: Mapping[nn.Module, str]) -> Place:
 def definition_place(module: nn.Module, path: str) -> Place:
     code = getattr(type(module).forward, "__code__", None)
     return Place(path, code.co_filename, code.co_firstlineno) if code else Place(path, "", 0)
+
+
+def _place_of(origin: Origin) -> Place:
+    """The user's own innermost line, or else a library's."""
+    lines = [line for line in origin.lines if _owner(line[0]) != "auditor"] or [("", 0)]
+    own = (line for line in lines if _owner(line[0]) == "user")
+    return Place(".".join(origin.scopes), *next(own, lines[0]))
 
 
 def _rank(code: CodeType, owner: str, is_method: bool) -> int:

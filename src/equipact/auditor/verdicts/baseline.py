@@ -13,9 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from equipact.auditor.runner.dispatch import Operation, intercepting, tensors_in
+from equipact.auditor.runner.dispatch import Operation, Watch, intercepting, tensors_in
 from equipact.auditor.runner.inputs import Inputs
-from equipact.auditor.runner.model import ModelRunner, Setting, Watch
+from equipact.auditor.runner.model import ModelRunner, Setting
 from equipact.auditor.runner.outputs import Outputs, move_outputs, residuals
 from equipact.auditor.runner.tensors import ULPS, finite, random_stream
 from equipact.auditor.verdicts.nearby import NEAR, Direction, jitter, redraw

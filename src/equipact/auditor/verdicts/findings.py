@@ -42,11 +42,13 @@ class Finding:
     witness: Trial | None = None
     cause: Cause | None = None
     reason: str = ""
+    remedy: str = ""
     note: str = ""
     vacuous: bool = False
     native_defect: float | None = None
     example: int = 0
     nearby: bool = False
+    samples: int | None = None
     variation: str | None = None
 
     @property

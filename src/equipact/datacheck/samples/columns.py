@@ -17,6 +17,7 @@ from equipact.errors import ContractError, InputError, suggest
 from equipact.groups import Element, Group
 from equipact.groups.element import Array
 from equipact.laws import Law, Rep, fixed, ignore
+from equipact.laws.arrays import dtype_kind, from_tensor, is_jax, like, to_tensor
 
 _MISSPELT = 0.8  # A key this similar to a missing input's name is taken for a typing error.
 
@@ -69,6 +70,9 @@ class Column:
         if isinstance(self.given, torch.Tensor):
             dtype = self.given.dtype if self.given.is_floating_point() else None
             return torch.tensor(value, dtype=dtype, device=self.given.device)
+        if is_jax(self.given):
+            convert = like if dtype_kind(self.given) == "f" else from_tensor
+            return convert(to_tensor(value), self.given)
         given = np.asarray(self.given).dtype
         return np.array(value, dtype=given if given.kind == "f" else None)
 
@@ -194,8 +198,8 @@ def _column(side: Side, path: Path, law: Law, value: Any, place: str) -> Column:
 
 
 def _array(value: Any) -> Array:
-    if isinstance(value, torch.Tensor):
-        value = value.detach().cpu()
+    if isinstance(value, torch.Tensor) or is_jax(value):
+        value = to_tensor(value).detach().cpu()
         value = value.float() if value.dtype == torch.bfloat16 else value
     array = np.asarray(value)
     if array.dtype.kind == "O" and all(isinstance(item, str) for item in array.flat):
@@ -209,7 +213,7 @@ def _array(value: Any) -> Array:
 
 
 def _array_like(value: Any) -> Any:
-    return value if isinstance(value, torch.Tensor) else _array(value)
+    return value if isinstance(value, torch.Tensor) or is_jax(value) else _array(value)
 
 
 def _has_length(value: Any) -> bool:
