@@ -20,12 +20,14 @@ def keep_freed_memory() -> None:
         os.execve(sys.executable, sys.orig_argv, ALLOCATOR | dict(os.environ))
 
 
-def interleaved(sides: Mapping[str, Callable[[], object]], rounds: int = 5) -> dict[str, float]:
+def interleaved(
+    sides: Mapping[str, Callable[[], object]], rounds: int = 5, *, wall: bool = False
+) -> dict[str, float]:
     """Median seconds of each side. Sides take turns, so that a busy spell slows them all.
 
     On one CPU thread the clock is the process's CPU time, to which other programs add little.
     """
-    alone = torch.get_num_threads() == 1 and not torch.cuda.is_initialized()
+    alone = torch.get_num_threads() == 1 and not (wall or torch.cuda.is_initialized())
     clock = time.process_time if alone else time.perf_counter
     times: dict[str, list[float]] = {name: [] for name in sides}
     for _ in range(1 + rounds):
@@ -36,6 +38,19 @@ def interleaved(sides: Mapping[str, Callable[[], object]], rounds: int = 5) -> d
                 torch.cuda.synchronize()
             times[name].append(clock() - start)
     return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+
+
+def on_threads(side: Callable[[], object], rounds: int) -> tuple[float, float]:
+    """Median seconds of wall time on one thread and on two, taking turns."""
+    before = torch.get_num_threads()
+
+    def run(threads: int) -> None:
+        torch.set_num_threads(threads)
+        side()
+
+    seconds = interleaved({"one": lambda: run(1), "two": lambda: run(2)}, rounds, wall=True)
+    torch.set_num_threads(before)
+    return seconds["one"], seconds["two"]
 
 
 def peak_bytes(side: Callable[[], object]) -> int:

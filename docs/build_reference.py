@@ -25,6 +25,7 @@ MEMBERS = {
     "Learner": "forward features",
     "ImageSet": "batch subset split labelled resized",
     "NBody": "published sample advance forces energy",
+    "TensorProductConv": "forward from_e3nn",
     "Run": "load_model new_model",
 }
 USUAL_MEMBERS = "forward export save load to_dict card step"

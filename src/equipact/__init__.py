@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from equipact.datacheck import *
     from equipact.errors import *
     from equipact.groups import *
+    from equipact.interop import accelerate as accelerate
     from equipact.laws import *
     from equipact.measurement import *
     from equipact.symmetrize import *
@@ -50,6 +51,7 @@ _NAMES = {
     "auditor": ("audit", "discover", "replay", "Discovery", "Report", "Tolerance"),
     "symmetrize": ("GroupAverage", "FrameAverage", "Relaxed", "RelaxedLayer"),
     "train": ("load",),
+    "interop": ("accelerate",),
     "measurement": ("measure", "Measurement"),
     "datacheck": ("check_data", "symmetry_cost"),
 }

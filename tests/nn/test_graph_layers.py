@@ -1,4 +1,4 @@
-"""The tuned layers against their formulas as written, and against e3nn."""
+"""The layers, on kernels and in plain torch, against their written formulas and against e3nn."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,8 @@ from benchmarks.timing import peak_bytes
 from equipact import InputError, nn
 from equipact.errors import ContractError
 from equipact.laws.coupling import clebsch_gordan
-from equipact.nn.graph import activation, fused, passing
+from equipact.nn.graph import activation, passing
+from equipact.nn.graph.pairs import opposite_pairs
 from tests.suite import flat, perturb
 
 NODES, WIDTH = 30, 6
@@ -19,8 +20,7 @@ NODES, WIDTH = 30, 6
 
 @pytest.fixture(autouse=True)
 def many_chunks(monkeypatch):
-    for module in (fused, passing):
-        monkeypatch.setattr(module, "CHUNK_FLOATS", 1)
+    monkeypatch.setattr(passing, "CHUNK_FLOATS", 1)
 
 
 def graph(dim=3, shuffled=True):
@@ -47,9 +47,12 @@ def derivatives(function, layer, tensors):
 def assert_same(layer, formula, *tensors, ours=None):
     perturb(layer.double())
     expected = derivatives(lambda *t: formula(layer, *t), layer, tensors)
-    for training in (False, True):  # which picks the path for positions that need gradients
-        found = derivatives(ours or layer, layer.train(training), tensors)
+    # Training mode picks the plain path for an EGNN whose positions need gradients.
+    for kernels, training in [(True, False), (True, True), (False, False)]:
+        with nn.use_kernels(kernels) as paths:
+            found = derivatives(ours or layer, layer.train(training), tensors)
         torch.testing.assert_close(found, expected, rtol=1e-8, atol=1e-7)
+        assert ("compiled" in paths) == (kernels and not isinstance(layer, nn.RadialFieldLayer))
 
 
 @pytest.mark.parametrize("shuffled", [True, False])
@@ -138,7 +141,8 @@ def test_clebsch_gordan_tables_are_e3nns(o3):
         clebsch_gordan(1, 2, 4)
 
 
-def test_tensor_field_layer_is_e3nns_product_on_each_edge(o3):
+@pytest.mark.parametrize("paired", [True, False])
+def test_tensor_field_layer_is_e3nns_product_on_each_edge(o3, paired):
     given, wanted = o3.Irreps("3x0e+2x1o+1x1e+2x2e"), o3.Irreps("3x0e+1x0o+2x1o+1x2o+1x3o")
     layer = nn.TensorFieldLayer(
         f'irreps("{given}")',
@@ -188,8 +192,25 @@ def test_tensor_field_layer_is_e3nns_product_on_each_edge(o3):
         out[0], out[2] = out[0] + blocks[0][1], out[2] + blocks[1][1]
         return torch.cat([block.flatten(1) for block in out], dim=1)
 
+    _, x, edges = graph()
+    edges = nn.radius_graph(x, 2.0) if paired else edges
     with torch.jit.optimized_execution(False):
-        assert_same(layer, formula, torch.randn(NODES, given.dim), *graph()[1:])
+        assert_same(layer, formula, torch.randn(NODES, given.dim), x, edges)
+
+
+def test_opposite_edges_are_paired_across_images_and_in_any_order():
+    x, cell = torch.rand(3, 3), 1.3 * torch.eye(3)
+    edges, shifts = nn.periodic_graph(x, cell, cutoff=3.0)
+    order = torch.randperm(len(shifts))
+    (sender, receiver), offsets = edges[:, order], shifts[order].float() @ cell
+    first, pair = opposite_pairs(sender, receiver, offsets)
+    assert pair.bincount().tolist() == [2] * (len(sender) // 2)
+    vectors = x[receiver] - x[sender] - offsets
+    assert not torch.zeros(len(first), 3).index_add(0, pair, vectors).any()
+    assert torch.equal(pair[first], torch.arange(len(first)))
+    offsets[0, 0] += 1e-3
+    assert opposite_pairs(sender, receiver, offsets) is None
+    assert opposite_pairs(torch.tensor([0, 0]), torch.tensor([1, 1]), None) is None
 
 
 def test_torch_func_and_forward_mode_agree_with_autograd():

@@ -1,4 +1,4 @@
-"""Edge lists against brute force and ASE."""
+"""Neighbor lists against brute force and ASE."""
 
 import numpy as np
 import pytest
@@ -7,6 +7,7 @@ from ase import Atoms
 from ase.build import bulk
 from ase.neighborlist import neighbor_list
 from scipy.spatial.transform import Rotation
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from equipact import InputError, nn
 
@@ -85,6 +86,23 @@ def test_a_batch_may_mix_cells_and_molecules():
     pbc = torch.tensor([[True, False, False], [False] * 3])
     found = nn.periodic_graph(pos, cell, cutoff=1.5, batch=batch, pbc=pbc)
     assert rows(*found) == [[0, 2, 0, 0, 0], [1, 1, -1, 0, 0], [1, 1, 1, 0, 0], [2, 0, 0, 0, 0]]
+
+
+def test_reads_from_the_device_do_not_grow_with_the_batch():
+    class Reads(TorchDispatchMode):
+        count = 0
+
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            self.count += func is torch.ops.aten._local_scalar_dense.default
+            return func(*args, **kwargs or {})
+
+    def reads(graphs):
+        batch = torch.arange(2 * graphs) // 2
+        with Reads() as mode:
+            nn.periodic_graph(torch.rand(len(batch), 3), torch.eye(3), cutoff=1.0, batch=batch)
+        return mode.count
+
+    assert reads(2) == reads(20)
 
 
 def test_no_nodes_give_no_edges():

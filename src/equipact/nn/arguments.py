@@ -3,10 +3,6 @@
 from torch import Tensor
 
 from equipact.errors import InputError
-from equipact.utils.arguments import check_counts as check_counts
-from equipact.utils.arguments import check_positive as check_positive
-from equipact.utils.arguments import choice as choice
-from equipact.utils.arguments import whole_number as whole_number
 
 
 def check_tensor(name: str, value: object) -> None:

@@ -1,7 +1,7 @@
-"""Living with autograd: when a hand-written derivative may run, and searches that have none."""
+"""Helpers for custom autograd functions, and for neighbor searches under `torch.func`."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import torch
@@ -23,6 +23,22 @@ def plain_autograd(*tensors: Tensor) -> bool:
         or forward_ad.unpack_dual(t).tangent is not None
         for t in tensors
     )
+
+
+def needed_gradients(ctx: Any, inputs: Sequence[Tensor | None]) -> list[bool]:
+    """Which gradients the running backward pass will use. `inputs` starts with all tensor inputs.
+
+    `ctx.needs_input_grad` is true for weights even when only forces are asked for.
+    """
+    nodes = (node for node, _ in ctx.next_functions)
+    return [value is not None and _will_run(next(nodes)) for value in inputs]
+
+
+def _will_run(node: Any) -> bool:
+    try:
+        return node is not None and bool(torch._C._will_engine_execute_node(node))  # type: ignore[attr-defined]
+    except RuntimeError:  # raised for a leaf whose gradient `autograd.grad` is to return
+        return True
 
 
 def edge_search(search: Callable[P, T]) -> Callable[P, T]:
@@ -58,7 +74,7 @@ class _Untransformed(torch.autograd.Function):
     @staticmethod
     def vmap(info: Any, in_dims: Any, *args: Any) -> Any:
         raise InputError(
-            "vmap cannot search for neighbours, since each sample would get other edges. Join the "
+            "vmap cannot search for neighbors, since each sample would get other edges. Join the "
             "samples with `batch`, or find the edges outside vmap, as `model.connect(pos)` does, "
             "and pass them as edge_index."
         )

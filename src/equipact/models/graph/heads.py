@@ -1,4 +1,4 @@
-"""Typed outputs from the nodes that a network's layers leave behind."""
+"""Readout heads: typed outputs from the last layer's node features."""
 
 import math
 from dataclasses import dataclass
@@ -61,7 +61,7 @@ class Output:
 
 
 class PlainHead(nn.Module):
-    """A perceptron on the scalars: right for scalars, and all that the plain GNN has."""
+    """An MLP on the invariant features, for scalar outputs and for all of the plain GNN's."""
 
     def __init__(self, features: int, size: int) -> None:
         super().__init__()

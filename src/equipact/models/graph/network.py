@@ -112,7 +112,7 @@ class GraphNetwork(nn.Module, Generic[Settings]):
         o = self.options
         size = math.prod(output.shape(o.dim))
         plain = output.kind == "scalar" or not self.equivariant
-        # A perceptron after the sum would break any law but the scalar's.
+        # An MLP after the sum is equivariant only for scalars.
         pool = "sum" if output.per_node or (o.pool == "mlp" and not plain) else o.pool
         head: nn.Module
         taken = any(isinstance(other, nn.Identity) for other in self.heads)
@@ -201,7 +201,6 @@ class GraphNetwork(nn.Module, Generic[Settings]):
             results[name] = values.reshape(values.shape[0], *output.shape(o.dim))
         return results
 
-    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def connect(
         self,
         pos: Tensor,
@@ -210,6 +209,15 @@ class GraphNetwork(nn.Module, Generic[Settings]):
         pbc: Tensor | bool | None = None,
     ) -> tuple[Tensor, Tensor | None]:
         """Return the (edge_index, shifts) that a call without `edge_index` would use."""
+        # Not a decorator, which would import torch's compiler and add a second to every start.
+        compiling = torch.compiler.is_compiling()
+        search = torch.compiler.disable(self._search) if compiling else self._search
+        found: tuple[Tensor, Tensor | None] = search(pos, batch, cell, pbc)
+        return found
+
+    def _search(
+        self, pos: Tensor, batch: Tensor | None, cell: Tensor | None, pbc: Tensor | bool | None
+    ) -> tuple[Tensor, Tensor | None]:
         cutoff, k = self.options.cutoff, self.options.neighbours
         if _is_periodic(cell, pbc):
             assert cell is not None
@@ -271,5 +279,11 @@ def _offsets(
             f"shifts needs a cell, and shape ({len(sender)}, 3); got {tuple(shifts.shape)}."
         )
     cells = neighbours.per_graph("cell", cell, graphs, (3, 3)).to(pos.dtype)
+    if graphs > 1:
+        cells = cells.index_select(0, batch.index_select(0, sender))
     # Not a matrix product, which autocast would round to bfloat16.
-    return (shifts[:, :, None] * cells.index_select(0, batch[sender])).sum(1).to(pos.dtype)
+    a, b, c = (
+        shift * row
+        for shift, row in zip(shifts.to(pos.dtype).split(1, 1), cells.unbind(1), strict=True)
+    )
+    return a + b + c

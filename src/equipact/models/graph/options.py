@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from equipact.errors import InputError
 from equipact.models.graph.pooling import POOLS
-from equipact.nn.arguments import check_counts, check_positive, choice, whole_number
+from equipact.utils.arguments import check_counts, check_positive, choice, whole_number
 
 Network = TypeVar("Network", bound=type[Any])
 

@@ -9,7 +9,7 @@ POOLS = ("sum", "mean", "attention", "mlp")
 
 
 class Pool(nn.Module):
-    """Σ_i y_i, its mean, Σ_i softmax(a(h_i)) y_i, or the EGNN paper's perceptron(Σ_i y_i)."""
+    """Σ_i y_i, its mean, Σ_i softmax(a(h_i)) y_i, or the EGNN paper's MLP(Σ_i y_i)."""
 
     def __init__(self, how: str, features: int, size: int) -> None:
         super().__init__()

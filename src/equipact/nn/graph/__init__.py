@@ -1,5 +1,6 @@
-"""Message-passing layers, and the graphs that they run on."""
+"""Message-passing layers, and neighbor lists."""
 
+from equipact.nn.graph.convolution import TensorProductConv
 from equipact.nn.graph.egnn import EGNNLayer, GNNLayer
 from equipact.nn.graph.neighbours import full_graph, knn_graph, periodic_graph, radius_graph
 from equipact.nn.graph.radial_field import RadialFieldLayer
@@ -12,6 +13,7 @@ __all__ = [
     "RadialFieldLayer",
     "SchNetLayer",
     "TensorFieldLayer",
+    "TensorProductConv",
     "full_graph",
     "knn_graph",
     "periodic_graph",

@@ -62,7 +62,7 @@ def _check_values(name: str, index: Tensor, limit: int, remedy: str) -> None:
         )
 
 
-# Compiled kernels wrap a negative index round and may abort on a large one, so the check has to
+# torch.compile's kernels wrap a negative index and may abort on a large one, so the check has to
 # be part of the compiled graph.
 @torch.library.custom_op("equipact::check_range", mutates_args=())
 def _check_when_run(name: str, index: Tensor, limit: int, remedy: str) -> Tensor:

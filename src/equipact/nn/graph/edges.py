@@ -1,4 +1,4 @@
-"""A checked edge list with its geometry, computed once and shared by the layers of a network."""
+"""A checked neighbor list and its geometry, computed once and shared by a network's layers."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
@@ -11,6 +11,7 @@ from equipact.errors import InputError
 from equipact.nn.arguments import check_tensor
 from equipact.nn.autograd import plain_autograd
 from equipact.nn.graph.checks import check_positions, check_range
+from equipact.nn.graph.pairs import opposite_pairs
 
 SOFTENING = 1e-6  # added to d² under a root, so that coincident points have finite derivatives
 OPEN_RANGE = 10.0  # what the radial basis spans where there is no cutoff
@@ -100,14 +101,28 @@ class Edges:
 
     def basis(self, size: int) -> Tensor:
         """Gaussians of d, evenly spaced up to the cutoff and as wide as their spacing."""
+        return self.geometry(("basis", size), lambda: self._gaussians(self.lengths(), size))
+
+    def _gaussians(self, lengths: Tensor, size: int) -> Tensor:
+        spacing = (self.cutoff or OPEN_RANGE) / size
+        centers = torch.arange(1, size + 1, dtype=self.pos.dtype, device=self.pos.device)
+        # The floor keeps subnormal numbers, which are slow, out of the matrix products.
+        return (-0.5 * (lengths / spacing - centers).square()).clamp(min=-40).exp()
+
+    def filter_inputs(self, size: int) -> tuple[Tensor, Tensor | None]:
+        """The radial basis and edge features, and each edge's row of them (None: its own number).
+
+        Two opposite edges share a row, which halves the work of a radial filter.
+        """
+        pairs = self.topology("pairs", self._pairs)
+        if pairs is None:
+            return self.with_attr(self.basis(size)), None
+        first, pair = pairs
 
         def compute() -> Tensor:
-            spacing = (self.cutoff or OPEN_RANGE) / size
-            centres = torch.arange(1, size + 1, dtype=self.pos.dtype, device=self.pos.device)
-            # The floor keeps subnormal numbers, which are slow, out of the matrix products.
-            return (-0.5 * (self.lengths() / spacing - centres).square()).clamp(min=-40).exp()
+            return self._gaussians(self.lengths().index_select(0, first), size)
 
-        return self.geometry(("basis", size), compute)
+        return self.geometry(("basis of pairs", size), compute), pair
 
     def with_attr(self, columns: Tensor) -> Tensor:
         """`columns`, followed by the edge features."""
@@ -115,44 +130,14 @@ class Edges:
             return columns
         return torch.cat([columns, self.attr.to(columns.dtype)], dim=1)
 
-    def one_way(self) -> "Edges | None":
-        """One edge of each two opposite ones; None unless all pair up and carry no features."""
+    def _pairs(self) -> tuple[Tensor, Tensor] | None:
         if self.attr is not None or torch.compiler.is_compiling():
             return None
-        half = self.topology("one way", self._half)
-        if half is None:
-            return None
-
-        def compute() -> Edges:
-            offsets, envelope = (
-                None if rows is None else rows.index_select(0, half)
-                for rows in (self.offsets, self.envelope)
-            )
-            sender, receiver = self.sender[half], self.receiver[half]
-            return Edges(sender, receiver, self.pos, None, offsets, self.cutoff, envelope)
-
-        return self.geometry("one way", compute)
-
-    def _half(self) -> Tensor | None:
-        if self.offsets is not None and (
-            not plain_autograd(self.offsets) or (self.offsets.requires_grad and not self.from_cell)
-        ):
+        if self.offsets is None:
+            return opposite_pairs(self.sender, self.receiver, None)
+        if not plain_autograd(self.offsets) or (self.offsets.requires_grad and not self.from_cell):
             return None  # each edge's own derivative may be wanted
-        forward, backward = self.sender < self.receiver, self.sender > self.receiver
-        there = [self.sender * self.nodes + self.receiver]
-        back = [self.receiver * self.nodes + self.sender]
-        if self.offsets is not None:
-            for axis in self.offsets.detach().unbind(1):
-                undecided = ~(forward | backward)
-                forward = forward | (undecided & (axis > 0))
-                backward = backward | (undecided & (axis < 0))
-                there.append(axis)
-                back.append(-axis)
-        if not bool((forward | backward).all()):
-            return None
-        ours, theirs = _sorted([k[forward] for k in there]), _sorted([k[backward] for k in back])
-        paired = all(torch.equal(a, b) for a, b in zip(ours, theirs, strict=True))
-        return forward.nonzero()[:, 0] if paired else None
+        return opposite_pairs(self.sender, self.receiver, self.offsets.detach())
 
 
 def check_edge_index(edge_index: Tensor, nodes: int) -> tuple[Tensor, Tensor]:
@@ -177,11 +162,3 @@ def _once(store: dict[Hashable, Any], key: Hashable, compute: Callable[[], T]) -
         store[key] = compute()
     value: T = store[key]
     return value
-
-
-def _sorted(columns: list[Tensor]) -> list[Tensor]:
-    """Sort the rows of a table that is given by its columns."""
-    for key in range(len(columns)):
-        order = columns[key].argsort(stable=True)
-        columns = [column[order] for column in columns]
-    return columns

@@ -1,4 +1,4 @@
-"""The E(n)-equivariant graph layer, and the plain graph layer that shares its edge network."""
+"""The E(n)-equivariant graph layer, and the plain graph layer that shares its edge MLP."""
 
 import torch
 import torch.nn.functional as F
@@ -6,14 +6,21 @@ from torch import Tensor, nn
 
 from equipact.contracts import Contract
 from equipact.errors import InputError
-from equipact.nn.arguments import check_counts, check_floats, check_positive
+from equipact.nn.arguments import check_floats
 from equipact.nn.graph.checks import check_rows
+from equipact.nn.graph.edge_mlp import edge_mlp
 from equipact.nn.graph.edges import SOFTENING, Edges
-from equipact.nn.graph.fused import Operands, edge_network
-from equipact.nn.graph.passing import GraphLayer, init_basis_weights, limited, mean_push, perceptron
+from equipact.nn.graph.passing import (
+    GraphLayer,
+    init_basis_weights,
+    mean_displacement,
+    perceptron,
+    scaled_with_max_norm,
+)
+from equipact.utils.arguments import check_counts, check_positive
 
 
-class _PerceptronLayer(GraphLayer):
+class _EdgeMLPLayer(GraphLayer):
     """m = phi_e(h_i, h_j, e), with an optional gate, and h <- h + phi_h(h, Σ m / sum_divisor)."""
 
     def _build(self, features: int, edge_inputs: int, gate: bool, update_features: bool) -> None:
@@ -25,23 +32,20 @@ class _PerceptronLayer(GraphLayer):
 
     def _messages(
         self, h: Tensor, edges: Edges, inputs: Tensor, phi_x: nn.Sequential | None = None
-    ) -> tuple[Tensor, Tensor | None]:
+    ) -> tuple[Tensor, Tensor]:
         width = self.features
         check_rows("h", h, edges.nodes, width, f"features={width}")
         w1, b1 = _parameters(self.phi_e[0])
         own, other, along = w1.split([width, width, inputs.shape[1]], dim=1)
-        w_gate, b_gate = (None, None) if self.gate is None else _parameters(self.gate)
-        w3, b3 = (None, None) if phi_x is None else _parameters(phi_x[0])
-        operands = Operands(
-            F.linear(h, torch.cat([own, other]), F.pad(b1, (0, width))),
-            inputs.to(w1.dtype),
-            edges.envelope,
-            along.contiguous(),
-            *_parameters(self.phi_e[2]),
-            *(w_gate, b_gate, w3, b3),
-            None if phi_x is None else _parameters(phi_x[2])[0],
-        )
-        return edge_network(edges, operands)
+        w2, b2 = _parameters(self.phi_e[2])
+        weights = {"w1": along.T, "w2": w2.T, "b2": b2}
+        if self.gate is not None:
+            weights |= {"w_gate": self.gate.weight, "b_gate": self.gate.bias}
+        if phi_x is not None:
+            w3, b3 = _parameters(phi_x[0])
+            weights |= {"w3": w3.T, "b3": b3, "w4": _parameters(phi_x[2])[0]}
+        projected = F.linear(h, torch.cat([own, other]), F.pad(b1, (0, width)))
+        return edge_mlp(edges, projected, inputs.to(w1.dtype), weights)
 
     def _update(self, h: Tensor, total: Tensor) -> Tensor:
         if self.phi_h is None:
@@ -51,7 +55,7 @@ class _PerceptronLayer(GraphLayer):
         return updated
 
 
-class EGNNLayer(_PerceptronLayer):
+class EGNNLayer(_EdgeMLPLayer):
     """One E(n)-equivariant layer (Satorras, Hoogeboom and Welling, arXiv 2102.09844).
 
         m_ij = phi_e(h_i, h_j, d², a_ij), times sigmoid(gate(m_ij)) if `gate`
@@ -62,7 +66,7 @@ class EGNNLayer(_PerceptronLayer):
     0, in any order, and `edge_attr` is (E, edge_features). The result is (h, x); with `velocities`
     it is (h, x, v), where v is the step that x took. `offsets` (E, n) move senders to a periodic
     image. `radial` replaces d² by that many Gaussians of d, and `cutoff` fades edges out smoothly.
-    No term of the step is longer than `max_step`. `dim` is the n that `.contract` speaks of.
+    No term of the step is longer than `max_step`. `dim` is the n in `.contract`.
 
     >>> layer = EGNNLayer(16, gate=True)
     >>> h, x = layer(torch.randn(3, 16), torch.randn(3, 5), torch.tensor([[0, 1], [1, 2]]))
@@ -119,17 +123,17 @@ class EGNNLayer(_PerceptronLayer):
         check_velocities(vel, x, self.phi_v is not None)
         distances = edges.squared() if self.radial is None else edges.basis(self.radial)
         total, strength = self._messages(h, edges, edges.with_attr(distances), self.phi_x)
-        if strength is None:
+        if self.phi_x is None:
             return self._update(h, total), x
-        step = mean_push(edges, strength, self.max_step)
+        step = mean_displacement(edges, strength, self.max_step)
         if self.phi_v is None or vel is None:
             return self._update(h, total), x + step
-        step = step + limited(vel, speed(vel), self.phi_v(h), self.max_step)
+        step = step + scaled_with_max_norm(vel, speed(vel), self.phi_v(h), self.max_step)
         return self._update(h, total), x + step, step
 
 
-class GNNLayer(_PerceptronLayer):
-    """The plain graph layer, which knows no geometry and respects only permutations.
+class GNNLayer(_EdgeMLPLayer):
+    """A plain message-passing layer, equivariant only to permutations.
 
         m_ij = phi_e(h_i, h_j, a_ij),    h_i <- h_i + phi_h(h_i, Σ_j m_ij / sum_divisor)
 
@@ -165,7 +169,7 @@ class GNNLayer(_PerceptronLayer):
 
 
 def step_network(inputs: int, hidden: int) -> nn.Sequential:
-    """A perceptron to one number that starts tiny, so that a fresh layer barely moves points."""
+    """An MLP with one output and a small last layer, so that a fresh layer barely moves points."""
     last = nn.Linear(hidden, 1, bias=False)
     nn.init.xavier_uniform_(last.weight, gain=0.001)
     return nn.Sequential(nn.Linear(inputs, hidden), nn.SiLU(), last)

@@ -1,8 +1,10 @@
-"""Edge lists from positions: full, within a radius, nearest neighbours, and periodic.
+"""Neighbor lists from positions: full, within a radius, nearest neighbors, and periodic.
 
 Every list has shape (2, E), with senders in row 0 and receivers in row 1, is sorted by receiver,
 and never joins two graphs of a batch. Nodes may come in any order.
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -11,15 +13,53 @@ from scipy.spatial import KDTree
 from torch import Tensor
 
 from equipact.errors import InputError, require
-from equipact.nn.arguments import check_counts, check_positive, check_tensor, whole_number
+from equipact.nn.arguments import check_tensor
 from equipact.nn.autograd import edge_search
 from equipact.nn.graph.checks import check_batch, check_positions
+from equipact.utils.arguments import check_counts, check_positive, whole_number
 
 MAX_EDGES = 200_000_000
 _TIE = 1e-5  # distances that differ by less than this share are the same distance
+_CUBE_SIDE = 1.612  # of a cube with the volume of the unit ball
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class _Cloud:
+    """Positions copied to the host, once: each further read would wait for the device."""
+
+    points: Floats
+    extent: float  # the largest coordinate
+    eps: float
+
+    @staticmethod
+    def of(pos: Tensor, dim: int | None = None) -> "_Cloud":
+        check_positions("pos", pos, dim)
+        points = pos.detach().cpu().double().numpy()
+        if not np.isfinite(points).all():
+            row = int(np.argmin(np.isfinite(points).all(axis=1)))
+            raise InputError(f"pos[{row}] is {points[row].tolist()}. Positions must be finite.")
+        eps = min(torch.finfo(pos.dtype).eps, torch.finfo(torch.float32).eps)
+        return _Cloud(points, float(np.abs(points).max(initial=0)), eps)
+
+    @property
+    def diameter(self) -> float:
+        """An upper bound on every distance."""
+        sides = np.ptp(self.points, axis=0) if len(self.points) else 0.0
+        return 1.01 * float(np.linalg.norm(sides)) + 1
+
+    def rounding(self, length: float) -> float:
+        """How far rounding can move a distance of this length between these positions."""
+        return 4 * self.eps * (self.extent + length)
+
+    def set_apart(self, batch: Tensor | None) -> Floats:
+        """Put the graphs far apart along one more axis, so that one tree serves the whole batch."""
+        if batch is None:
+            return self.points
+        graph = check_batch(batch, len(self.points)).cpu().numpy()
+        return np.column_stack([self.points, graph * 4 * (self.diameter + self.rounding(0.0))])
 
 
 def full_graph(batch: Tensor | int) -> Tensor:
@@ -45,14 +85,15 @@ def full_graph(batch: Tensor | int) -> Tensor:
 def radius_graph(pos: Tensor, cutoff: float, batch: Tensor | None = None) -> Tensor:
     """Join nodes with |x_i - x_j| < cutoff. `pos` is (N, dim), in any dimension.
 
-    A pair that lies at the cutoff to within rounding is left out, however the input is turned.
+    A pair that lies at the cutoff to within rounding is left out, however the input is rotated.
 
     >>> radius_graph(torch.tensor([[0.0], [1.0], [3.0]]), 1.5).tolist()
     [[1, 0], [0, 1]]
     """
     check_positive(cutoff=cutoff)
-    points, _ = _set_apart(pos, batch)
-    reach = min(cutoff - _rounding(pos, cutoff), _diameter(pos))
+    cloud = _Cloud.of(pos)
+    points = cloud.set_apart(batch)
+    reach = min(cutoff - cloud.rounding(cutoff), cloud.diameter)
     tree, reach = KDTree(points), max(reach, 0.0)
     if len(points) ** 2 > MAX_EDGES:
         sample = points[:: len(points) // 100]
@@ -73,12 +114,13 @@ def knn_graph(pos: Tensor, k: int, batch: Tensor | None = None) -> Tensor:
     [[1, 0, 2, 1], [0, 1, 1, 2]]
     """
     check_counts(k=k)
-    points, nodes = _set_apart(pos, batch)
+    cloud = _Cloud.of(pos)
+    points, nodes = cloud.set_apart(batch), len(pos)
     if nodes == 0:
         return pos.new_zeros(2, 0, dtype=torch.long)
     tree = KDTree(points)
-    kth = np.minimum(tree.query(points, [min(k, nodes) + 1])[0][:, 0], _diameter(pos))
-    near = tree.query_ball_point(points, kth * (1 + _TIE) + _rounding(pos, 0.0))
+    kth = np.minimum(tree.query(points, [min(k, nodes) + 1])[0][:, 0], cloud.diameter)
+    near = tree.query_ball_point(points, kth * (1 + _TIE) + cloud.rounding(0.0))
     receiver = np.repeat(np.arange(nodes), [len(senders) for senders in near])
     sender = np.concatenate(near).astype(np.int64)
     return _by_receiver(np.stack([sender, receiver])[:, sender != receiver], pos)
@@ -98,7 +140,7 @@ def periodic_graph(
 
     `cell` is (3, 3) or (G, 3, 3), with lattice vectors in rows; `pbc` is one bool, (3,) or
     (G, 3), and true by default. Returns the edges and (E, 3) integer shifts: the sender's image
-    lies at `pos[sender] + shifts @ cell`. In a small cell an atom neighbours its own images.
+    lies at `pos[sender] + shifts @ cell`. In a small cell an atom is a neighbor of its own images.
 
     >>> edges, shifts = periodic_graph(torch.zeros(1, 3), torch.eye(3), cutoff=1.2)
     >>> edges.shape[1]
@@ -106,11 +148,11 @@ def periodic_graph(
     """
     if cutoff is None and k is None:
         raise InputError(
-            "A periodic system has no full graph. Give a cutoff, or a number of neighbours."
+            "A periodic system has no full graph. Give a cutoff, or a number of neighbors."
         )
     check_positive(cutoff=cutoff)
     check_counts(k=k)
-    points = _finite(pos, dim=3)
+    cloud = _Cloud.of(pos, dim=3)
     graph = np.zeros(len(pos), np.int64)
     if batch is not None:
         graph = check_batch(batch, len(pos)).cpu().numpy()
@@ -125,8 +167,8 @@ def periodic_graph(
     for number, atoms in enumerate(members):
         if len(atoms):
             box = _completed(cells[number], periodic[number], number)
-            slack = _rounding(pos, float(np.abs(cells[number]).max()))
-            rows = _images(points[atoms], box, periodic[number], cutoff, k, slack)
+            slack = cloud.rounding(float(np.abs(cells[number]).max()))
+            rows = _images(cloud.points[atoms], box, periodic[number], cutoff, k, slack)
             rows[:, :2] = atoms[rows[:, :2]]
             found.append(rows)
     rows = np.concatenate(found)
@@ -183,7 +225,7 @@ def _images(
     reach = cutoff - slack if cutoff is not None else ((wanted or 1) / density) ** (1 / 3)
     while True:
         # The share of each pair's images within reach, with the ball taken as a cube of its volume.
-        side = 1.612 * reach
+        side = _CUBE_SIDE * reach
         share = side ** periodic.sum() * np.prod(side / np.maximum(thickness, side))
         remedy = "Check the units of the cell and the cutoff."
         _check_count(int(atoms * density * share), "This cutoff", remedy)
@@ -200,37 +242,6 @@ def _images(
             kept: Integers = rows[distance <= limit[rows[:, 1]]]
             return kept
         reach *= 1.5
-
-
-def _finite(pos: Tensor, dim: int | None = None) -> Floats:
-    check_positions("pos", pos, dim)
-    points = pos.detach().cpu().double().numpy()
-    if not np.isfinite(points).all():
-        row = int(np.argmin(np.isfinite(points).all(axis=1)))
-        raise InputError(f"pos[{row}] is {points[row].tolist()}. Positions must be finite.")
-    return points
-
-
-def _set_apart(pos: Tensor, batch: Tensor | None) -> tuple[Floats, int]:
-    """Put the graphs far apart along one more axis, so that one tree serves the whole batch."""
-    points = _finite(pos)
-    if batch is not None:
-        graph = check_batch(batch, len(pos)).cpu().numpy()
-        gap = 4 * (_diameter(pos) + _rounding(pos, 0.0))
-        points = np.column_stack([points, graph * gap])
-    return points, len(points)
-
-
-def _diameter(pos: Tensor) -> float:
-    """An upper bound on every distance."""
-    points = pos.detach()
-    return 1.01 * float((points.amax(0) - points.amin(0)).norm()) + 1 if len(pos) else 1.0
-
-
-def _rounding(pos: Tensor, length: float) -> float:
-    """How far rounding can move a distance between these positions."""
-    extent = float(pos.detach().abs().max()) if len(pos) else 0.0
-    return 4 * min(torch.finfo(pos.dtype).eps, torch.finfo(torch.float32).eps) * (extent + length)
 
 
 def _by_receiver(edges: Integers, pos: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The skeleton of all five layers: an edge function, a sum over edges, and a node update."""
+"""Message passing in plain torch, and what the five layers share."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from equipact.contracts import Contract
-from equipact.nn.arguments import check_positive, whole_number
 from equipact.nn.graph.checks import check_rows
 from equipact.nn.graph.edges import Edges
+from equipact.utils.arguments import check_positive, whole_number
 
 CHUNK_FLOATS = 4096 * 128  # 2 MB in float32: a few such arrays stay in a CPU's cache
 
@@ -22,7 +22,6 @@ def propagate(
     senders: Sequence[Tensor] = (),
     along: Sequence[Tensor | None] = (),
     width: int,
-    last_to_sender: bool = False,
 ) -> list[Tensor]:
     """Sum each result of `message(*receiver rows, *sender rows, *edge rows)` at the receivers.
 
@@ -49,26 +48,25 @@ def propagate(
         # Under autocast, messages are narrower than positions; sums are kept wide.
         parts = [part.to(torch.promote_types(part.dtype, edges.pos.dtype)) for part in parts]
         sums = sums or [part.new_zeros(edges.nodes, *part.shape[1:]) for part in parts]
-        for number, part in enumerate(parts):
-            backwards = last_to_sender and number == len(parts) - 1
-            sums[number].index_add_(0, sender if backwards else receiver, part)
+        for total, part in zip(sums, parts, strict=True):
+            total.index_add_(0, receiver, part)
     return sums
 
 
-def mean_push(edges: Edges, strength: Tensor, limit: float) -> Tensor:
+def mean_displacement(edges: Edges, strength: Tensor, limit: float) -> Tensor:
     """The mean of r · strength over each node's edges, no term being longer than `limit`.
 
     With a cutoff, a count of edges would jump; the divisor is then 1 + the sum of the envelope.
     """
     weight = torch.ones_like(edges.squared()) if edges.envelope is None else edges.envelope
-    push = limited(edges.vectors(), edges.lengths(), strength, limit)
-    terms = torch.cat([push * weight, weight], dim=1)
+    displacement = scaled_with_max_norm(edges.vectors(), edges.lengths(), strength, limit)
+    terms = torch.cat([displacement * weight, weight], dim=1)
     sums = terms.new_zeros(edges.nodes, terms.shape[1]).index_add(0, edges.receiver, terms)
     count = sums[:, -1:]
     return sums[:, :-1] / (count.clamp(min=1) if edges.envelope is None else count + 1)
 
 
-def limited(vectors: Tensor, lengths: Tensor, factor: Tensor, limit: float) -> Tensor:
+def scaled_with_max_norm(vectors: Tensor, lengths: Tensor, factor: Tensor, limit: float) -> Tensor:
     """vectors · factor, shortened to `limit`. Clamping each component would break rotation."""
     most = limit / lengths
     return vectors * factor.to(vectors.dtype).clamp(-most, most)

@@ -3,10 +3,16 @@
 from torch import Tensor
 
 from equipact.contracts import Contract
-from equipact.nn.arguments import check_counts, check_positive
 from equipact.nn.graph.edges import Edges
 from equipact.nn.graph.egnn import check_velocities, speed, step_network
-from equipact.nn.graph.passing import GraphLayer, init_basis_weights, limited, mean_push, perceptron
+from equipact.nn.graph.passing import (
+    GraphLayer,
+    init_basis_weights,
+    mean_displacement,
+    perceptron,
+    scaled_with_max_norm,
+)
+from equipact.utils.arguments import check_counts, check_positive
 
 
 class RadialFieldLayer(GraphLayer):
@@ -61,8 +67,8 @@ class RadialFieldLayer(GraphLayer):
         edges = self._edges(x, edge_index, edge_attr, offsets)
         check_velocities(vel, x, self.phi_v is not None)
         distances = edges.lengths() if self.radial is None else edges.basis(self.radial)
-        step = mean_push(edges, self.phi(edges.with_attr(distances)), self.max_step)
+        step = mean_displacement(edges, self.phi(edges.with_attr(distances)), self.max_step)
         if self.phi_v is None or vel is None:
             return x + step
-        step = step + limited(vel, speed(vel), self.phi_v(speed(vel)), self.max_step)
+        step = step + scaled_with_max_norm(vel, speed(vel), self.phi_v(speed(vel)), self.max_step)
         return x + step, step

@@ -3,11 +3,13 @@
 from torch import Tensor, nn
 
 from equipact.contracts import Contract
-from equipact.nn.arguments import check_counts
 from equipact.nn.graph.activation import silu
 from equipact.nn.graph.checks import check_rows
+from equipact.nn.graph.convolution import convolution_form, coupling_table
 from equipact.nn.graph.edges import Edges
-from equipact.nn.graph.passing import GraphLayer, init_basis_weights, perceptron, propagate
+from equipact.nn.graph.passing import GraphLayer, init_basis_weights, perceptron
+from equipact.nn.kernels.multilinear import contract
+from equipact.utils.arguments import check_counts
 
 
 class SchNetLayer(GraphLayer):
@@ -19,7 +21,6 @@ class SchNetLayer(GraphLayer):
     and is computed once for the two directions of a pair. The other options are those of
     `EGNNLayer`.
 
-    >>> import torch
     >>> layer = SchNetLayer(8, cutoff=5.0)
     >>> tuple(layer(torch.randn(3, 8), torch.randn(3, 3), torch.tensor([[0, 1], [1, 0]])).shape)
     (3, 8)
@@ -39,6 +40,11 @@ class SchNetLayer(GraphLayer):
         check_counts(features=features, radial=radial)
         self.features = features
         self.radial = radial
+        # A tensor product convolution of order 0, with the envelope as its harmonic.
+        scalars, coupling = [(features, 0, 1)], (0, 0, 0, coupling_table(0, 0, 0))
+        self._form = convolution_form(
+            [scalars, [(1, 0, 1)], scalars], [coupling], channels_last=True
+        )
         self.filter = perceptron(radial + edge_features, features, features)
         self.phi_s = nn.Linear(features, features, bias=False)
         self.phi_h = perceptron(features, features, features)
@@ -64,25 +70,12 @@ class SchNetLayer(GraphLayer):
     ) -> Tensor:
         edges = self._edges(x, edge_index, edge_attr, offsets)
         check_rows("h", h, edges.nodes, self.features, f"features={self.features}")
-        sent = self.phi_s(h)
-        pairs = edges.one_way()
-        edges = pairs or edges
-        sums = propagate(
-            self._message,
-            edges,
-            receivers=[sent] if pairs else [],
-            senders=[sent],
-            along=[edges.with_attr(edges.basis(self.radial)), edges.envelope],
-            width=self.features,
-            last_to_sender=pairs is not None,
+        inputs, pair = edges.filter_inputs(self.radial)
+        weights = self.filter[2](silu(self.filter[0](inputs)))
+        envelope = (
+            x.new_ones(edges.sender.shape[0], 1) if edges.envelope is None else edges.envelope
         )
-        total = sums[0] + sums[1] if pairs else sums[0]
+        indices = (pair, edges.sender, None, edges.receiver)
+        total = contract(self._form, [weights, self.phi_s(h), envelope], indices, edges.nodes)
         updated: Tensor = h + self.phi_h(total / self.sum_divisor)
         return updated
-
-    def _message(self, *rows: Tensor) -> list[Tensor]:
-        *ends, basis, envelope = rows
-        weights = self.filter[2](silu(self.filter[0](basis)))
-        if envelope is not None:
-            weights = weights * envelope
-        return [weights * end for end in reversed(ends)]

@@ -1,10 +1,8 @@
-"""The Tensor Field Network's convolution: Clebsch-Gordan products with spherical harmonics."""
+"""The Tensor Field Network's layer, built on tensor products with spherical harmonics."""
 
+import itertools
 import math
-from dataclasses import dataclass
-from functools import partial
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -14,32 +12,20 @@ from equipact.errors import ContractError, InputError
 from equipact.laws import Law
 from equipact.laws.coupling import clebsch_gordan, couples
 from equipact.laws.harmonics import MAX_ORDER
-from equipact.nn.arguments import check_counts, whole_number
-from equipact.nn.graph.bundles import Bundles
+from equipact.nn.graph.activation import silu
 from equipact.nn.graph.checks import check_positions, check_rows
+from equipact.nn.graph.convolution import Field, convolution_form, coupling_table
 from equipact.nn.graph.edges import Edges
-from equipact.nn.graph.passing import GraphLayer, propagate
+from equipact.nn.graph.passing import GraphLayer
+from equipact.nn.kernels.forms import Form
+from equipact.nn.kernels.multilinear import contract
 from equipact.nn.typed.fields import packed, spherical_fields, split_fields
+from equipact.utils.arguments import check_counts, whole_number
 
 _RADIAL_HIDDEN = 32
 _SCALAR = (0, 1)
 
 Irrep = tuple[int, int]  # order and parity
-
-
-@dataclass(frozen=True)
-class _Source:
-    """The paths from one input field. Each ends in 2l + 1 rows of the field's message."""
-
-    field: int
-    copies: int
-    targets: tuple[Irrep, ...]
-    coupling: Tensor  # (harmonics, components of the field × rows), in float64
-    diagonal: Tensor  # of all (row, path) pairs, those where the row belongs to the path
-
-    @property
-    def rows(self) -> list[int]:
-        return [2 * order + 1 for order, _ in self.targets]
 
 
 class TensorFieldLayer(GraphLayer):
@@ -82,35 +68,31 @@ class TensorFieldLayer(GraphLayer):
         for copies, order, parity in self._outputs:
             widths[order, parity] = widths.get((order, parity), 0) + copies
         self._targets = list(widths)
-        self._ladder = [_rung(order) for order in range(1, max_order)]
-        sources = [self._source(number) for number in range(len(self._inputs))]
-        self._sources = [source for source in sources if source.targets]
-        self._weights = [len(source.targets) * source.copies for source in self._sources]
+        self._recurrence = [_raising_matrix(order) for order in range(1, max_order)]
+        self._messages, self._form = self._convolution()
         self.mix = nn.ModuleList(self._mixer(target, width) for target, width in widths.items())
         first = nn.Linear(radial + edge_features, _RADIAL_HIDDEN)
-        last = nn.Linear(_RADIAL_HIDDEN, sum(self._weights), bias=False)
+        last = nn.Linear(_RADIAL_HIDDEN, self._form.widths[0], bias=False)
         nn.init.normal_(first.weight)
         nn.init.normal_(last.weight, std=_RADIAL_HIDDEN**-0.5)
         self.filter = nn.Sequential(first, nn.SiLU(), last)
 
-    def _source(self, number: int) -> _Source:
-        copies, order, parity = self._inputs[number]
-        targets, blocks = [], [np.zeros(((self.max_order + 1) ** 2, 2 * order + 1, 0))]
-        for result, sign in self._targets:
-            for n in range(self.max_order + 1):
-                if couples(order, n, result) and parity * (-1) ** n == sign:
-                    block = np.zeros((*blocks[0].shape[:2], 2 * result + 1))
-                    table = clebsch_gordan(order, n, result) * math.sqrt(2 * result + 1)
-                    block[n**2 : (n + 1) ** 2] = table.transpose(1, 0, 2)
-                    targets.append((result, sign))
-                    blocks.append(block)
-        coupling = torch.from_numpy(np.concatenate(blocks, 2) / self.sum_divisor).flatten(1)
-        paths = [path for path, (result, _) in enumerate(targets) for _ in range(2 * result + 1)]
-        diagonal = [row * len(targets) + path for row, path in enumerate(paths)]
-        return _Source(number, copies, tuple(targets), coupling, torch.tensor(diagonal))
+    def _convolution(self) -> tuple[list[Field], Form]:
+        """The field that each path ends in, and the form of all paths."""
+        harmonics = [(1, n, (-1) ** n) for n in range(self.max_order + 1)]
+        messages: list[Field] = []
+        couplings = []
+        for number, (copies, order, parity) in enumerate(self._inputs):
+            for (result, sign), (_, n, mirror) in itertools.product(self._targets, harmonics):
+                if couples(order, n, result) and parity * mirror == sign:
+                    table = coupling_table(order, n, result) / self.sum_divisor
+                    couplings.append((number, n, len(messages), table))
+                    messages.append((copies, result, sign))
+        fields = [self._inputs, harmonics, messages]
+        return messages, convolution_form(fields, couplings, channels_last=True)
 
     def _mixer(self, target: Irrep, width: int) -> nn.Linear:
-        fan_in = sum(source.copies * source.targets.count(target) for source in self._sources)
+        fan_in = sum(field[0] for field in self._messages if field[1:] == target)
         if not fan_in:
             name = f"{target[0]}{'e' if target[1] > 0 else 'o'}"
             raise ContractError(
@@ -146,60 +128,34 @@ class TensorFieldLayer(GraphLayer):
         check_rows("h", h, edges.nodes, sum(a * b for a, b in shapes), "this in_law")
         # Inside the layer channels come last, where products and sums over them are fastest.
         blocks = [block.mT.contiguous() for block in split_fields("h", h, shapes, self.in_law)]
-        bundles = Bundles.of(edges)
-        key = ("bundled", self.radial, self.max_order)
-        along = edges.geometry(key, lambda: self._geometry(edges, bundles))
-        widest = max(blocks[s.field].shape[1] * len(s.targets) * s.copies for s in self._sources)
-        damping = (1 + h.square().mean(1)).rsqrt().view(-1, 1, 1, 1)
-        sums = propagate(
-            partial(self._message, [block.unsqueeze(2) * damping for block in blocks]),
-            Edges(bundles.receiver, bundles.receiver, x),
-            along=[bundles.senders, *along],
-            width=widest * bundles.slots.shape[1],
-        )
+        sent = torch.cat([block.flatten(1) for block in blocks], dim=1)
+        sent = sent * (1 + h.square().mean(1, keepdim=True)).rsqrt()
+        inputs, pair = edges.filter_inputs(self.radial)
+        weights = self.filter[2](silu(self.filter[0](inputs)))
+        harmonics = edges.geometry(("harmonics", self.max_order), lambda: self._harmonics(edges))
+        indices = (pair, edges.sender, None, edges.receiver)
+        total = contract(self._form, [weights, sent, harmonics], indices, edges.nodes)
+        sums = total.split(self._form.layouts[-1].sizes, dim=1)
         arrived: dict[Irrep, list[Tensor]] = {target: [] for target in self._targets}
         for field, block in zip(self._inputs, blocks, strict=True):
             arrived.get(field[1:], []).append(block)
-        for source, total in zip(self._sources, sums, strict=True):
-            for target, part in zip(source.targets, total.split(source.rows, dim=1), strict=True):
-                arrived[target].append(part)
+        for (copies, order, parity), part in zip(self._messages, sums, strict=True):
+            arrived[order, parity].append(part.unflatten(1, (2 * order + 1, copies)))
         mixed = [
             mix(torch.cat(parts, 2)) for mix, parts in zip(self.mix, arrived.values(), strict=True)
         ]
         return self._gated(dict(zip(self._targets, mixed, strict=True)), blocks).to(h.dtype)
 
-    def _geometry(self, edges: Edges, bundles: Bundles) -> list[Tensor]:
-        """The filter's input and Y, slot by slot. Y carries the envelope, and so masks padding."""
-        direction = edges.directions()
-        y = [torch.ones_like(direction[:, :1]) if edges.envelope is None else edges.envelope]
+    def _harmonics(self, edges: Edges) -> Tensor:
+        """Y(r / d) times the envelope, as (E, (max_order + 1)²)."""
+        # Edges come last until the end: torch's operations are slow along an axis of 3.
+        direction = edges.directions().T.contiguous()
+        y = [torch.ones_like(direction[:1]) if edges.envelope is None else edges.envelope.T]
         if self.max_order:
             y.append(y[0] * math.sqrt(3) * direction)
-        for rung in self._ladder:
-            y.append((y[-1][:, :, None] * direction[:, None]).flatten(1) @ rung.to(direction))
-        inputs = edges.with_attr(edges.basis(self.radial))
-        return [bundles.gather(inputs), bundles.gather(torch.cat(y, dim=1))]
-
-    def _message(
-        self, blocks: list[Tensor], senders: Tensor, inputs: Tensor, harmonics: Tensor
-    ) -> list[Tensor]:
-        """Sum each bundle's messages, by one product over its slots and a field's components.
-
-        That product pairs every row with every path. Doing too much in one large product, and
-        keeping the diagonal, is several times faster than a small product on each edge.
-        """
-        weights = self.filter(inputs.flatten(0, 1)).split(self._weights, dim=1)
-        count, size = senders.shape
-        senders, harmonics = senders.flatten(), harmonics.flatten(0, 1)
-        messages = []
-        for source, weight in zip(self._sources, weights, strict=True):
-            sent = blocks[source.field].index_select(0, senders)
-            paths, rows, inner = len(source.targets), sum(source.rows), size * sent.shape[1]
-            weighted = sent * weight.view(-1, 1, paths, source.copies)
-            kernel = (harmonics @ source.coupling.to(harmonics)).view(count, inner, rows)
-            pairs = torch.bmm(kernel.mT, weighted.view(count, inner, paths * source.copies))
-            pairs = pairs.view(count, rows * paths, source.copies)
-            messages.append(pairs.index_select(1, source.diagonal.to(pairs.device)))
-        return messages
+        for matrix in self._recurrence:
+            y.append(matrix.to(direction).T @ (y[-1][:, None] * direction).flatten(0, 1))
+        return torch.cat(y).T.contiguous()
 
     def _gated(self, mixed: dict[Irrep, Tensor], before: list[Tensor]) -> Tensor:
         gate_count = sum(self._gates)
@@ -217,7 +173,7 @@ class TensorFieldLayer(GraphLayer):
         return torch.cat(parts, dim=1)
 
 
-def _rung(order: int) -> Tensor:
+def _raising_matrix(order: int) -> Tensor:
     """The matrix that takes the flattened Y_l(u) ⊗ u to Y_(l+1)(u)."""
     table = clebsch_gordan(order, 1, order + 1)
     # Along the polar axis only the middle harmonic is not zero, and it is sqrt(2l + 1).

@@ -1,0 +1,5 @@
+"""Other libraries' models on Equipact's kernels."""
+
+from equipact.interop.acceleration.swapping import accelerate
+
+__all__ = ["accelerate"]
