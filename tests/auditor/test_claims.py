@@ -66,15 +66,16 @@ def test_an_ase_calculator_on_a_perfect_crystal_and_a_molecule():
     energy = crystal.get_potential_energy()
     report = quick(calculator, "potential", [crystal * (2, 1, 1), molecule("NH3")], trials=1)
     assert report.verdict == "holds"
-    assert [claim.name for claim in report.claims] == [GRADIENT, WRAPPING, DOUBLING]
+    assert {claim.claim for claim in report.claims} == set(eq.presets.potential().claims)
     assert calculator.results["energy"] == energy
 
 
 def springs(atoms, reach=1, gain=1.0, mean=False, wrap=True):
-    fractions = atoms.get_scaled_positions(wrap=False)
+    cell = atoms.cell.minkowski_reduce()[0]
+    fractions = cell.scaled_positions(atoms.positions)
     between = fractions[:, None] - fractions
     images = np.indices([2 * reach + 1] * 3).reshape(3, -1).T - reach
-    offsets = ((between - wrap * between.round())[:, :, None] + images) @ atoms.cell.array
+    offsets = ((between - wrap * between.round())[:, :, None] + images) @ cell.array
     overlap = np.clip(9 - (offsets**2).sum(-1), 0, None)
     share = 1 / len(atoms) if mean else 1
     forces = 16 * gain * share * (overlap[..., None] ** 3 * offsets).sum((1, 2))

@@ -111,7 +111,8 @@ def test_a_cell_of_one_atom_has_no_forces_to_test():
     report = quick(EMT(), "potential", bulk("Cu"))
     assert (report.verdict, report.cause) == ("inconclusive", "degenerate")
     assert "supercell" in report.reason
-    assert all(claim.defect < 1e-9 for claim in report.claims if claim.verdict == "holds")
+    assert {claim.verdict for claim in report.claims} == {"holds"}
+    assert all(claim.defect < 1e-8 for claim in report.claims)
 
 
 def test_edges_stay_with_their_graph():

@@ -32,11 +32,13 @@ def assemble(
             f"Exact in float64, but in the model's own precision rounding reaches {rounding:.1e}."
         )
     verdict = max([main.verdict, *(claim.verdict for claim in claims.claims)], key=SEVERITY.index)
-    subgroup, plot, sweep = why.subgroup, why.plot, why.sweep
+    subgroup, plot, sweep, witness = why.subgroup, why.plot, why.sweep, _witness(main)
     if verdict != main.verdict:
         failed = next(claim for claim in claims.claims if claim.verdict == verdict)
         cause: Cause = "degenerate" if verdict == "inconclusive" else "operation"
         why = Explanation(cause, f'The claim "{failed.name}" is {verdict}.', failed.detail)
+        if failed.witness:
+            witness, plot = failed.witness, None
     accepted = all(f.verdict != "approximate" or f.output in tolerances for f in worst)
     passed = verdict == "holds" or (verdict == "approximate" and accepted)
     own = examples[main.example].findings
@@ -52,7 +54,7 @@ def assemble(
         cause=why.cause,
         reason=why.reason,
         remedy=why.remedy,
-        witness=_witness(main),
+        witness=witness,
         suspects=why.suspects,
         subgroup=subgroup,
         claims=claims.claims,

@@ -52,8 +52,8 @@ def audit(
         file.py:factory or module:factory. The factory takes no arguments and returns a module,
         a function or an ASE calculator.
     contract
-        A TOML file, file.py:name, or a preset: potential, point-cloud, graph, image-classifier,
-        dense-image.
+        A TOML file, file.py:name, or a preset: potential, potential-md, point-cloud, graph,
+        image-classifier, dense-image.
     input
         Examples: .npz, .npy, .safetensors, images, or structure files that ASE reads.
     weights
@@ -83,9 +83,10 @@ def audit(
     json
         Print the report as JSON.
     save
-        Also write the report: .html, .json, .md (the contract card) or .txt. Repeatable.
+        Also write the report: .html, .json, .md (the contract card), .txt, or .xyz (the
+        structures on which a potential's claims fail). Repeatable.
     """
-    check_saves(save)
+    check_saves(save, ".xyz", ".extxyz")
     from equipact import auditor
     from equipact.data.examples import arrange, read_files
 

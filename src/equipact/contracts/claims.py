@@ -10,8 +10,17 @@ from equipact.errors import ContractError, suggest
 CLAIMS: dict[str, tuple[str, ...]] = {
     "conservative": ("forces are minus the energy's gradient",),
     "periodic": ("wrapping atoms changes nothing", "doubling the cell changes nothing"),
+    "stress": ("stress is the energy's derivative by strain",),
+    "lattice": ("the lattice's basis changes nothing", "the amount of vacuum changes nothing"),
+    "stateless": ("earlier calls change nothing",),
+    "smooth": ("energy and forces are continuous",),
+    "additive": ("far fragments' energies add",),
+    "repulsive": ("close pairs repel",),
 }
-QUANTITIES = ("energy", "forces")
+CLAIM_OF = {statement: name for name, statements in CLAIMS.items() for statement in statements}
+# A useful potential may lack these. The others are identities that every correct one obeys.
+FOR_DYNAMICS = ("smooth", "additive", "repulsive")
+QUANTITIES = ("energy", "forces", "stress")
 
 
 def read_claims(claims: Any) -> tuple[str, ...]:

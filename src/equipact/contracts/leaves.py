@@ -288,7 +288,10 @@ def _match_keys(
 
 
 def implied_laws(value: Any, declared: dict[Any, Laws]) -> dict[Any, Laws]:
-    """Laws for the fields whose meaning ASE, PyG and torchvision fix."""
+    """Laws for per-atom energies, and the fields whose meaning ASE, PyG and torchvision fix."""
+    if isinstance(value, Mapping) and "energies" in value and "energy" in declared:
+        atoms = _first_axis(declared, ("forces",))
+        return {"energies": scalar[atoms] if atoms else ignore}
     boxes = declared.get("boxes")
     if isinstance(boxes, Law) and boxes.traits.on_canvas and isinstance(value, Mapping):
         beside = {"labels": scalar, "scores": scalar, "masks": image}

@@ -12,7 +12,7 @@ import numpy as np
 from equipact.contracts.containers import children
 from equipact.contracts.contract import Contract
 from equipact.contracts.leaves import pair
-from equipact.contracts.potential_presets import POTENTIALS, potential
+from equipact.contracts.potential_presets import POTENTIALS, potential, potential_md
 from equipact.errors import ContractError, suggest
 from equipact.groups import Group
 from equipact.laws import box, image, keypoint, labels
@@ -27,6 +27,7 @@ __all__ = [
     "keypoints",
     "point_cloud",
     "potential",
+    "potential_md",
     "segmentation",
 ]
 

@@ -15,7 +15,7 @@ from equipact.auditor.report.records import (
     Suspect,
     short_name,
 )
-from equipact.contracts.claims import CLAIMS
+from equipact.contracts.claims import CLAIM_OF
 from equipact.render import Block, Bullets, Code, Document, Facts, Heading, Paragraph, Table
 
 if TYPE_CHECKING:
@@ -59,11 +59,14 @@ def page(report: Report) -> Document:
     ):
         if picture := draw(report):
             blocks += [Heading(heading), picture]
-    return Document(_title(report), [*blocks, *_record(report)], report.verdict)
+    for claim in (claim for claim in report.claims if claim.scans):
+        blocks += [Heading(f"Scans: {claim.name}"), *map(figures.scan, claim.scans)]
+    return Document(_title(report), [*blocks, *_record(report, with_claims=False)], report.verdict)
 
 
 def card(report: Report) -> Document:
-    blocks = [Facts(_diagnosis(report)), Bullets(report.notes), *_record(report)]
+    blocks = [Facts(_diagnosis(report)), Bullets(report.notes)]
+    blocks += _record(report, with_claims=True)
     blocks += [
         Heading("Elements tried"),
         Table(
@@ -74,11 +77,10 @@ def card(report: Report) -> Document:
     return Document(f"Contract card: {_title(report)}", blocks, report.verdict)
 
 
-def _record(report: Report) -> Iterator[Block]:
+def _record(report: Report, with_claims: bool) -> Iterator[Block]:
     yield Heading("Contract")
     yield Table(("value", "law"), list(report.laws.items()))
-    physical = {statement for statements in CLAIMS.values() for statement in statements}
-    differing = [claim.name for claim in report.claims if claim.name not in physical]
+    differing = [c.name for c in report.claims if c.name not in CLAIM_OF and not c.witness]
     yield Facts(
         [
             ("must agree", f"f(g·x) and g·f(x), for every g in {report.group}"),
@@ -92,7 +94,7 @@ def _record(report: Report) -> Iterator[Block]:
     yield Table(header, [[row[key] for key in header] for row in rows])
     if all(result.tolerance is None for result in report.results):
         yield Paragraph("No tolerance was given, so only rounding is accepted.")
-    yield from _claims(report)
+    yield from _claims(report) if with_claims else ()
     yield Heading("Method")
     yield Facts(list(report.method.items()))
     yield Heading("Not tested")
@@ -132,8 +134,22 @@ def _table(report: Report) -> Table:
 
 
 def _claims(report: Report) -> list[Block]:
-    rows = [(claim.name, f"{claim.verdict} {_number(claim.defect)}") for claim in report.claims]
-    return [Table(("separate claim", ""), rows)] if rows else []
+    """The table, and what each claim found that the diagnosis does not tell."""
+    rows = [
+        (
+            f"{claim.claim}: {claim.name}" if claim.claim else claim.name,
+            f"{claim.verdict} {_number(claim.defect)}",
+            f"{_number(claim.absolute)} {claim.unit}" if claim.unit else "",
+        )
+        for claim in report.claims
+    ]
+    columns = 3 if any(claim.unit for claim in report.claims) else 2
+    table = Table(("separate claim", "", "error")[:columns], [row[:columns] for row in rows])
+    told = (claim for claim in report.claims if claim.claim or claim.witness)
+    details = [
+        (c.claim or "energies", c.detail) for c in told if c.detail not in ("", report.remedy)
+    ]
+    return [table, Facts(details)] if details else [table] if rows else []
 
 
 def _diagnosis(report: Report) -> list[tuple[str, str]]:
@@ -144,7 +160,9 @@ def _diagnosis(report: Report) -> list[tuple[str, str]]:
         if witness.absolute is not None:
             text += f" (largest error {_number(witness.absolute)})"
         text += f", in example {witness.example}" if report.method["examples"] != "1" else ""
-        text += ", on an input near the example" if witness.nearby else ""
+        if witness.variation or witness.nearby:
+            varied = witness.variation and f"the example {witness.variation}"
+            text += f", on {varied or 'an input near the example'}"
         facts.append(("witness", text + (", with perturbed weights" if witness.perturbed else "")))
     if report.subgroup:
         facts.append(("still holds", report.subgroup))

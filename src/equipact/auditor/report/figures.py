@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from equipact.auditor.report.records import short_name, unpack_array
+from equipact.auditor.report.records import Scan, short_name, unpack_array
 from equipact.groups import Factor
 from equipact.groups.element import Array
 from equipact.render import Picture
@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 _EXPECTED, _FOUND, _QUIET = "#1f6fb2", "#d1342f", "#6b7580"
 _SMALLEST = 1e-17  # where an exact zero is drawn on a log axis
 _VISIBLE = 0.05  # arrows that differ by less of their length have the difference enlarged
+_NAMED_CURVES = 10  # as many as there are colours
+_LINEAR_RANGE = 30.0  # eV or eV/Å; a curve that leaves it gets an axis that turns logarithmic
 
 
 def defect_by_angle(report: Report) -> Picture | None:
@@ -94,6 +96,29 @@ def witness(report: Report) -> Picture | None:
         drawn = figure(5.6, 3)
         _values(drawn.subplots(), expected, difference)
     return picture(drawn, caption)
+
+
+def scan(scan: Scan) -> Picture:
+    forces = scan.curves[0].forces is not None
+    drawn = figure(7.6 if forces else 6.4, 3.2)
+    panels: Any = drawn.subplots(1, 1 + forces, squeeze=False)[0]
+    for axes, label in zip(panels, ("energy (eV)", "largest force (eV/Å)"), strict=False):
+        largest = 0.0
+        for place, curve in enumerate(scan.curves):
+            values = curve.energies if axes is panels[0] else curve.forces or []
+            style = {"label": plain(curve.label)} if place < _NAMED_CURVES else {"color": "0.8"}
+            axes.plot(curve.places, values, ".-", markersize=4, linewidth=1, **style)
+            largest = max(largest, np.abs(values).max(initial=0))
+        if largest > _LINEAR_RANGE:
+            axes.set_yscale("symlog", linthresh=1, linscale=max(1, np.log10(largest) / 3))
+            axes.yaxis.get_major_locator().set_params(numticks=8)
+        for mark in scan.marks:
+            axes.axvline(mark, color=_FOUND, linestyle="--", linewidth=1)
+        axes.set(xlabel=scan.axis, ylabel=label)
+    if scan.curves[0].label:
+        drawn.legend(loc="outside right upper", fontsize="small")
+    failure = " Dashed lines mark where the claim fails." if scan.marks else ""
+    return picture(drawn, f"{scan.title}. Energies are measured from the right end.{failure}")
 
 
 def _image(axes: Any, pixels: Array, title: str) -> None:

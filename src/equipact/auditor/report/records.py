@@ -3,10 +3,12 @@
 import base64
 import io
 import re
-from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any, Literal, TypeAlias, TypeVar
 
 import numpy as np
+
+from equipact.errors import require
 
 NO_DISTINCTIONS = "That any two inputs stay distinguishable: the contract names none."
 OTHER_INPUTS = "Other inputs, accuracy, and robustness: a pass is evidence, not proof."
@@ -24,6 +26,21 @@ Cause: TypeAlias = Literal[
     "degenerate",
 ]
 SEVERITY: tuple[Verdict, ...] = ("holds", "approximate", "inconclusive", "broken")
+_T = TypeVar("_T")
+
+
+def added(default: _T) -> _T:
+    """A field that the JSON leaves out while it has this default, so old reports stay the same."""
+    return field(default=default, metadata={"added": True})
+
+
+def as_data(value: Any) -> Any:
+    """`dataclasses.asdict`, without the `added` fields that are unset."""
+    if is_dataclass(value):
+        parts = ((part, getattr(value, part.name)) for part in fields(value))
+        kept = ((part, v) for part, v in parts if not (part.metadata and v == part.default))
+        return {part.name: as_data(v) for part, v in kept}
+    return list(map(as_data, value)) if isinstance(value, tuple) else value
 
 
 @dataclass(frozen=True)
@@ -48,18 +65,33 @@ class Result:
 
 
 @dataclass(frozen=True)
-class Claim:
-    """A claim beside equivariance, such as that mirror images differ."""
+class SavedStructure:
+    """Atoms in a claim's witness. Atom i is a copy of the example's atom `source[i]`."""
 
-    name: str
-    verdict: Verdict
-    defect: float | None
-    detail: str = ""
+    numbers: list[int]
+    positions: list[list[float]]
+    cell: list[list[float]] | None
+    pbc: list[bool]
+    source: list[int]
+    arrays: dict[str, list[float]]
+
+    def to_atoms(self) -> Any:
+        """As an `ase.Atoms`."""
+        atoms = require("ase", "atoms").Atoms(
+            numbers=self.numbers, positions=self.positions, cell=self.cell, pbc=self.pbc
+        )
+        for name, values in self.arrays.items():
+            atoms.set_array(name, np.array(values))
+        return atoms
 
 
 @dataclass(frozen=True)
 class Witness:
-    """A failing case, for `replay`. `example` counts from 0 in the list of examples."""
+    """A failing case, for `replay`. `example` counts from 0 in the list of examples.
+
+    That of a physical claim has no element. It has the claim's `statement`, the `structures` that
+    the model was given, and the `size` that the defect is relative to.
+    """
 
     description: str
     element: dict[str, Any]
@@ -72,7 +104,51 @@ class Witness:
     perturbed: bool = False
     training: bool = False
     seed: int = 0
-    samples: int | None = None
+    samples: int | None = added(None)
+    variation: str | None = added(None)
+    statement: str | None = added(None)
+    structures: tuple[SavedStructure, ...] = added(())
+    size: float | None = added(None)
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The energy along a path, and perhaps the largest force on any atom."""
+
+    label: str
+    places: list[float]
+    energies: list[float]
+    forces: list[float] | None = None
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Curves that share a plot. `marks` are the places where the claim fails."""
+
+    title: str
+    axis: str
+    curves: tuple[Curve, ...]
+    marks: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A claim beside equivariance, such as that mirror images differ.
+
+    A physical claim also has its short name `claim`, such as "stress"; its largest error
+    `absolute` and the `floor` that rounding explains, both in `unit`; and a `witness` if it fails.
+    """
+
+    name: str
+    verdict: Verdict
+    defect: float | None
+    detail: str = ""
+    claim: str | None = added(None)
+    absolute: float | None = added(None)
+    floor: float | None = added(None)
+    unit: str | None = added(None)
+    witness: Witness | None = added(None)  # noqa: RUF009
+    scans: tuple[Scan, ...] = added(())
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import warnings
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -20,10 +21,12 @@ from equipact.auditor.report.records import (
     Verdict,
     Witness,
     WitnessPlot,
+    as_data,
 )
-from equipact.errors import InputError
+from equipact.errors import InputError, require
 
 FORMAT = 1
+STRUCTURE_FORMATS = (".xyz", ".extxyz")
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -65,7 +68,7 @@ class Report(render.Reportable):
         """The report as JSON holds it. A number that is not finite is None."""
         head = {"format": FORMAT, "verdict": self.verdict, "defect": self.defect}
         head |= {"cause": self.cause, "suspect": self.suspect and asdict(self.suspect)}  # type: ignore[dict-item]
-        return dict(json.loads(render.to_json(head | asdict(self))))
+        return dict(json.loads(render.to_json(head | as_data(self))))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Report:
@@ -88,10 +91,25 @@ class Report(render.Reportable):
         return documents.page(self) if pictures else documents.summary(self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the page (.html), the data (.json), the card (.md) or the summary (.txt)."""
-        if render.report_format(path) == ".md":
+        """Write the page (.html), the data (.json), the card (.md), the summary (.txt), or the
+        structures of every failed claim's witness (.xyz or .extxyz), which ASE opens."""
+        if Path(path).suffix.lower() in STRUCTURE_FORMATS:
+            self._save_structures(Path(path))
+        elif render.report_format(path) == ".md":
             render.save(documents.card(self), self.to_dict(), path)
         else:
             super().save(path)
+
+    def _save_structures(self, path: Path) -> None:
+        frames = []
+        for claim in self.claims:
+            for step, saved in enumerate(claim.witness.structures if claim.witness else ()):
+                frames.append(saved.to_atoms())
+                frames[-1].info.update(claim=claim.claim or "energies", step=step)
+        if not frames:
+            warnings.warn(f"No physical claim failed, so {path} is not written.", stacklevel=3)
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        require("ase.io", "atoms").write(path, frames, format="extxyz")
 
     __repr__ = render.Reportable.__str__

@@ -1,0 +1,152 @@
+"""Finding a jump of the energy or forces along a path, with no knowledge of where it might be.
+
+The most suspect interval is halved, again and again: a jump keeps its size, and anything
+continuous fades.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from equipact.auditor.claims.edges import jump_estimates, unexplained_rises
+from equipact.auditor.claims.judging import Mismatch
+from equipact.auditor.claims.noise import (
+    MARGIN,
+    deviations,
+    is_single_precision,
+    scatter,
+    storage_error,
+)
+from equipact.auditor.claims.potential import PotentialUnderTest, Undecidable, Values
+from equipact.auditor.claims.structures import Structure
+from equipact.auditor.report.records import Curve, Scan
+from equipact.groups.element import Array
+from equipact.laws.arrays import EPS32, EPS64
+
+_STENCIL = 6  # points, which cancel polynomials up to the fourth degree
+_SHORT_STENCIL, _CROWDED = 3, 0.02  # a coarser estimate and its weight, for jumps close together
+_WIDTHS = {False: 1e-6, True: 2e-5}  # Å: the narrowest interval, in double and single precision
+_PERSISTS = 0.7  # of an estimate, after halving. That of a kink halves
+_STEEP_ULPS = 50  # a steep wall multiplies the rounding of a distance
+_AROUND = np.array([-3.7, -2.5, -1.4, -0.5, 0.5, 1.4, 2.5, 3.7])  # in widths, to confirm a jump
+_MOST_CALLS = 40  # beyond the budget, to follow a jump to its end
+
+
+class PathScan:
+    """The energy and forces along `path`, a function of a distance in Å.
+
+    `typical` is a structure like those on the path, with forces, where noise is measured.
+    """
+
+    def __init__(
+        self,
+        potential: PotentialUnderTest,
+        path: Callable[[float], Structure],
+        typical: Structure,
+        fixed_cell: bool = True,
+    ) -> None:
+        self.potential, self.path, self.typical = potential, path, typical
+        self.structures: dict[float, Structure] = {}
+        self.outputs = [potential.require_energy(), *filter(None, [potential.names.get("forces")])]
+        claims = potential.baseline.inputs.contract.claims
+        self.has_gradient = fixed_cell and len(self.outputs) > 1 and "conservative" in claims
+        self.single = is_single_precision(potential, typical)
+        self.width = _WIDTHS[self.single]
+        self.sizes = [potential.size(name, typical) for name in self.outputs]
+        self.floors = [
+            storage_error(potential, name, typical) + MARGIN * scatter(potential, name, typical)
+            for name in self.outputs
+        ]
+
+    def sample(self, place: float) -> Array:
+        """The energy, followed by every component of the forces."""
+        if place not in self.structures:
+            self.structures[place] = self.path(place)
+        structure = self.structures[place]
+        row = np.append(self.potential.energy(structure), self.potential.forces(structure))
+        if not np.isfinite(row).all():
+            raise Undecidable(f"The energy or forces are not finite at {place:.3f} Å of a scan.")
+        return row
+
+    def jumps(self, grid: Iterable[float], budget: int) -> Iterator[tuple[float, list[Mismatch]]]:
+        """Each jump's place and size. `budget` calls go to intervals that turn out smooth."""
+        for place in grid:
+            self.sample(float(place))
+        settled: list[float] = []
+        last, calls = 0.0, 0
+        while calls < budget + _MOST_CALLS:
+            places = np.array(sorted(self.structures))
+            scores = self._scores(places)
+            for place in settled:
+                scores[np.abs(places[:-1] - place) < 8 * _AROUND[-1] * self.width] = 0
+            i = int(scores.argmax())
+            if not scores[i] or (calls >= budget and scores[i] < _PERSISTS * last):
+                return
+            middle = float(places[i] + places[i + 1]) / 2
+            if places[i + 1] - places[i] > self.width:
+                self.sample(middle)
+                # Past the budget, a steady fall by this factor is a kink too.
+                last, calls = max(scores[i], last * (calls >= budget)), calls + 1
+                continue
+            settled.append(middle)
+            calls += len(_AROUND)
+            if found := [mismatch for mismatch in self._confirm(middle) if mismatch.fails]:
+                yield middle, found
+
+    def no_jump(self) -> list[Mismatch]:
+        """What a scan that found nothing has shown."""
+        parts = zip(self.outputs, self.sizes, self.floors, strict=True)
+        return [Mismatch(name, np.zeros(1), size, floor, (), "") for name, size, floor in parts]
+
+    def plot(self, title: str, axis: str, marks: Iterable[float]) -> Scan:
+        places = sorted(self.structures)
+        rows = np.array([self.sample(place) for place in places])
+        forces = np.linalg.norm(rows[:, 1:].reshape(len(rows), -1, 3), axis=2).max(1)
+        shown = forces.tolist() if len(self.outputs) > 1 else None
+        curve = Curve("", places, (rows[:, 0] - rows[-1, 0]).tolist(), shown)
+        return Scan(title, axis, (curve,), tuple(marks))
+
+    def _scores(self, places: Array) -> Array:
+        """For each interval, the jump that it seems to hold, relative to the output's size."""
+        rows = np.array([self.sample(place) for place in places])
+        output = np.arange(rows.shape[1]).clip(max=len(self.outputs) - 1)
+        varying = np.abs(rows - np.append(rows[-1, 0], 0 * rows[-1, 1:]))
+        noise = np.take(self.floors, output) / 4
+        noise = noise + _STEEP_ULPS * (EPS32 if self.single else EPS64) * varying
+        found = np.maximum(
+            jump_estimates(places, rows, noise, _STENCIL),
+            _CROWDED * jump_estimates(places, rows, noise, _SHORT_STENCIL),
+        )
+        if self.has_gradient:
+            first, last = (self.structures[place] for place in places[[0, -1]])
+            velocity = (last.positions - first.positions).flatten() / np.ptp(places)
+            work = unexplained_rises(places, rows[:, 0], -rows[:, 1:] @ velocity)
+            found[:, 0] = np.maximum(found[:, 0], work - noise[1:, 0] - noise[:-1, 0])
+        return np.asarray((found / np.take(self.sizes, output).clip(EPS64)).max(1))
+
+    def _confirm(self, place: float) -> Iterator[Mismatch]:
+        """A jump stands far out from the steps just beside it. Rounding and a cusp do not."""
+        places = place + 2 * self.width * _AROUND
+        rows, middle = np.array([self.sample(float(at)) for at in places]), len(places) // 2
+        sides = [self.structures[float(at)] for at in places[middle - 1 : middle + 1]]
+        found = across(self.potential, sides)
+        for name, size, floor, part in zip(
+            self.outputs, self.sizes, self.floors, (rows[:, :1], rows[:, 1:]), strict=False
+        ):
+            steps = deviations(places, part)
+            floor = max(floor, MARGIN / 2 * np.delete(steps, middle - 1).max())
+            if steps[middle - 1] > floor + storage_error(self.potential, name, sides[0]):
+                yield Mismatch(name, found[name], size, floor, sides, "")
+
+
+def across(potential: PotentialUnderTest, sides: Iterable[Structure]) -> Values:
+    """The change of the energy and forces from one side of a jump to the other."""
+    before, after = sides
+    found = {
+        potential.require_energy(): np.array(potential.energy(after) - potential.energy(before))
+    }
+    if forces := potential.names.get("forces"):
+        found[forces] = potential.forces(after) - potential.forces(before)
+    return found
