@@ -12,7 +12,7 @@ from equipact.symmetrize.relaxation import Relaxation, Weight, keeps_lengths
 
 
 class RelaxedLayer(nn.Module):
-    """`layer(x) + weight · W x`, for a `TypedLinear` or `GroupConv2d` and an unconstrained W.
+    """`layer(x) + weight · W x`, for a `TypedLinear` or a group convolution, and a free W.
 
     W starts at zero, and its gain (the operator norm, or for a filter an upper limit of it) is
     held to `cap`. The layer's defect is then at most `bound · |x|`, where `bound` is
@@ -70,8 +70,8 @@ class RelaxedLayer(nn.Module):
 
     def _gain(self) -> Tensor:
         matrix = self.free.flatten(1).to(torch.promote_types(self.free.dtype, torch.float32))
-        # A pixel lies in at most k² windows, so the patches are at most k times as long as x.
-        overlap = self.free.shape[-1] if self.free.ndim > 2 else 1
+        # A pixel lies in one window for each tap, which bounds the patches' length against x's.
+        overlap = math.sqrt(self.free[0, 0].numel())
         if (cap := self.relaxation.cap) is not None:
             # Well below the cap the gain has no effect, and at W = 0 it has no second derivative.
             matrix = torch.where(overlap * matrix.detach().norm() < cap, matrix.detach(), matrix)
@@ -85,10 +85,10 @@ class RelaxedLayer(nn.Module):
                 raise ContractError(
                     'The bound needs padding_mode="zeros": other modes count some pixels twice.'
                 )
-            return layer.out_channels, layer.in_channels, layer.kernel_size, layer.kernel_size
+            return layer.out_channels, layer.in_channels, *layer.kernel_shape
         if hasattr(layer, "in_features") and hasattr(layer, "in_law"):
             return layer.out_features, layer.in_features
         raise ContractError(
-            f"RelaxedLayer takes a TypedLinear or a GroupConv2d, got {type(layer).__name__}. "
-            "For any other model, use eq.Relaxed."
+            f"RelaxedLayer takes a TypedLinear, a GroupConv2d or a GroupConv3d, got "
+            f"{type(layer).__name__}. For any other model, use eq.Relaxed."
         )

@@ -45,7 +45,7 @@ class P4CNN(Sequential):
             source = hidden
         logits = whole_number("classes", classes) * regular
         layers.append(GroupConv2d(polygon, hidden, logits, 4, padding="valid"))
-        super().__init__(*layers, *invariant_features(polygon, classes))
+        super().__init__(*layers, *invariant_features(polygon, logits))
 
 
 class Z2CNN(P4CNN):
@@ -100,7 +100,7 @@ class SteerableCNN(Sequential):
             *activated(polygon, second, third, 3),
             FieldDropout2d(polygon, third, dropout),
             *activated(polygon, third, last, 5, padding="valid"),
-            *invariant_features(polygon, features),
+            *invariant_features(polygon, last),
             nn.Linear(features, 2 * features),
             nn.ELU(),
             nn.Dropout(dropout),

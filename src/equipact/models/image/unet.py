@@ -1,13 +1,14 @@
-"""A U-Net for dense scalar or vector output."""
+"""A U-Net for dense scalar or vector output, on images or volumes."""
 
 import torch
 from torch import Tensor, nn
 
-from equipact.groups import Group, Polygon
-from equipact.laws import Rep, parse_rep, regular
-from equipact.models.image.blocks import activated, matched_fields
-from equipact.nn.image import FieldLayer, GroupConv2d, MaxPool2d, Sequential
-from equipact.nn.image.fields import planar_group
+from equipact.groups import Group
+from equipact.laws import Rep, parse_rep
+from equipact.models.image.blocks import activated, copies, field_count, hidden_field, layer
+from equipact.nn.image import FieldLayer, Sequential
+from equipact.nn.image.fields import grid_group
+from equipact.nn.image.upsampling import MODES
 from equipact.utils.arguments import whole_number
 
 
@@ -17,8 +18,14 @@ class UNet(Sequential):
     Use `out_law="5*scalar"` for segmentation into five classes, and "vector" for a flow (x right,
     y down). `depth` counts the halvings; `width` is that of a plain U-Net with as many weights.
 
+    Under a group of three dimensions it takes (N, C_in, D, H, W), and `width` counts the first
+    level's channels. `field` is the kind of the hidden fields: by default regular, and under the
+    cube's groups the quotient with one channel for each of the 12 edges.
+
     >>> UNet("D(4)", "3*scalar", "vector", width=8, depth=2)(torch.randn(1, 3, 21, 30)).shape
     torch.Size([1, 2, 21, 30])
+    >>> UNet("Cube(48)", "scalar", "2*scalar", depth=1)(torch.randn(1, 1, 5, 8, 7)).shape
+    torch.Size([1, 2, 5, 8, 7])
     """
 
     def __init__(
@@ -30,22 +37,23 @@ class UNet(Sequential):
         depth: int = 3,
         width: int = 16,
         kernel_size: int = 3,
+        field: Rep | str | None = None,
     ) -> None:
-        polygon, width = planar_group(group), whole_number("width", width)
-        levels = range(whole_number("depth", depth) + 1)
-        laws: list[Rep] = [matched_fields(polygon, width * 2**level) * regular for level in levels]
+        group, width = grid_group(group), whole_number("width", width)
+        field, levels = hidden_field(group, field), range(whole_number("depth", depth) + 1)
+        laws = [copies(field_count(group, field, width * 2**level), field) for level in levels]
         super().__init__(
-            *_level(polygon, parse_rep(in_law), laws, kernel_size),
-            GroupConv2d(polygon, laws[0], out_law, 1),
+            *_level(group, parse_rep(in_law), laws, kernel_size),
+            layer("GroupConv", group, laws[0], out_law, 1),
         )
 
 
-def _level(group: Polygon, source: Rep, laws: list[Rep], size: int) -> list[nn.Module]:
+def _level(group: Group, source: Rep, laws: list[Rep], size: int) -> list[nn.Module]:
     """Return the layers that work at one resolution, with all coarser levels inside."""
     law, *coarser = laws
     layers = [*activated(group, source, law, size), *activated(group, law, law, size)]
     if coarser:
-        skip = _Skip(Sequential(MaxPool2d(group, law), *_level(group, law, coarser, size)))
+        skip = _Skip(Sequential(layer("MaxPool", group, law), *_level(group, law, coarser, size)))
         layers += [skip, *activated(group, skip.out_law, law, size)]
         layers += activated(group, law, law, size)
     return layers
@@ -59,5 +67,6 @@ class _Skip(FieldLayer):
         self.coarse = coarse
 
     def forward(self, x: Tensor) -> Tensor:
-        fine = nn.functional.interpolate(self.coarse(x), size=x.shape[2:], mode="bilinear")
+        linear = MODES[self.dim][0]
+        fine = nn.functional.interpolate(self.coarse(x), size=x.shape[2:], mode=linear)
         return torch.cat([x, fine], 1)

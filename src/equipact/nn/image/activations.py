@@ -33,26 +33,17 @@ def check_pointwise(activation: nn.Module, field_type: FieldType) -> None:
     worst = max(field_type.runs, key=lambda run: run.action)
     if worst.action <= allowed:
         return
+    reason, legal = "mixes their channels", "NormActivation{0}d or Gate{0}d"
     if worst.action == Action.PERMUTES_AND_FLIPS:
-        reason, legal = "flips their signs", "ConcatReLU2d, NormActivation2d, Gate2d or nn.Tanh"
-    else:
-        reason, legal = "mixes their channels", "NormActivation2d or Gate2d"
+        reason, legal = "flips their signs", "NormActivation{0}d, Gate{0}d or nn.Tanh"
+        legal = f"ConcatReLU2d, {legal}" if field_type.dim == 2 else legal
     raise ContractError(
         f"{type(activation).__name__} is not equivariant on {worst.kind} fields, because "
-        f"{field_type.group} {reason}. Use {legal}, or regular fields."
+        f"{field_type.group} {reason}. Use {legal.format(field_type.dim)}, or regular fields."
     )
 
 
-class Pointwise2d(FieldLayer):
-    """One of torch's activations, ReLU by default, refused where it would break the symmetry.
-
-    Any is equivariant on scalar, regular and quotient fields. (N, C, H, W) keeps its shape. In a
-    `Sequential` the bare activation is checked in the same way.
-
-    >>> Pointwise2d("C(8)", "regular", nn.GELU())(torch.randn(1, 8, 5, 5)).shape
-    torch.Size([1, 8, 5, 5])
-    """
-
+class _Pointwise(FieldLayer):
     def __init__(
         self, group: Group | str, law: Rep | str, activation: nn.Module | None = None
     ) -> None:
@@ -60,8 +51,8 @@ class Pointwise2d(FieldLayer):
         self.activation = nn.ReLU() if activation is None else activation
         if not is_pointwise(self.activation):
             raise ContractError(
-                f"Pointwise2d takes one of torch's activation modules, such as nn.GELU(), "
-                f"got {activation!r}."
+                f"{type(self).__name__} takes one of torch's activation modules, such as "
+                f"nn.GELU(), got {activation!r}."
             )
         check_pointwise(self.activation, self.in_type)
 
@@ -73,15 +64,30 @@ class Pointwise2d(FieldLayer):
         return self.activation
 
 
-class NormActivation2d(FieldLayer):
-    """Scale each field by a function of its length: y = x sigmoid(weight |x| + bias).
+class Pointwise2d(_Pointwise):
+    """One of torch's activations, ReLU by default, refused where it would break the symmetry.
 
-    It is equivariant on every type. (N, C, H, W) keeps its shape.
+    Any is equivariant on scalar, regular and quotient fields. (N, C, H, W) keeps its shape. In a
+    `Sequential` the bare activation is checked in the same way.
 
-    >>> NormActivation2d("C(8)", "2*vector")(torch.randn(1, 4, 5, 5)).shape
-    torch.Size([1, 4, 5, 5])
+    >>> Pointwise2d("C(8)", "regular", nn.GELU())(torch.randn(1, 8, 5, 5)).shape
+    torch.Size([1, 8, 5, 5])
     """
 
+    _only_dim = 2
+
+
+class Pointwise3d(_Pointwise):
+    """`Pointwise2d` for volumes. (N, C, D, H, W) keeps its shape.
+
+    >>> Pointwise3d("Cube(24)", "regular")(torch.randn(1, 24, 2, 3, 4)).shape
+    torch.Size([1, 24, 2, 3, 4])
+    """
+
+    _only_dim = 3
+
+
+class _NormActivation(FieldLayer):
     def __init__(self, group: Group | str, law: Rep | str) -> None:
         super().__init__(group, law)
         self.weight = nn.Parameter(torch.ones(self.in_type.fields))
@@ -92,22 +98,34 @@ class NormActivation2d(FieldLayer):
         parts = self.in_type.split(x)
         # The floor keeps every derivative finite where a field is zero.
         lengths = (join([part.square().sum(2) for part in parts]) + 1e-6).sqrt()
-        gates = torch.sigmoid(lengths * self.weight[:, None, None] + self.bias[:, None, None])
+        gates = torch.sigmoid(lengths * self.over_pixels(self.weight) + self.over_pixels(self.bias))
         by_run = unpack(gates.to(x.dtype), [(run.count, 1) for run in self.in_type.runs], 1)
         return join([(part * by_run[i]).flatten(1, 2) for i, part in enumerate(parts)])
 
 
-class Gate2d(FieldLayer):
-    """SiLU on scalar, regular and quotient fields; each other field times sigmoid(its gate).
+class NormActivation2d(_NormActivation):
+    """Scale each field by a function of its length: y = x sigmoid(weight |x| + bias).
 
-    `law` is the output type. The input has one more scalar per gated field, at the end: give
-    `.in_law` to the convolution before it. (N, C + gates, H, W) becomes (N, C, H, W).
+    It is equivariant on every type. (N, C, H, W) keeps its shape.
 
-    >>> gate = Gate2d("C(8)", "regular + 2*vector")
-    >>> print(gate.in_law, gate(torch.randn(1, 14, 5, 5)).shape)
-    regular + 2*vector + 2*scalar torch.Size([1, 12, 5, 5])
+    >>> NormActivation2d("C(8)", "2*vector")(torch.randn(1, 4, 5, 5)).shape
+    torch.Size([1, 4, 5, 5])
     """
 
+    _only_dim = 2
+
+
+class NormActivation3d(_NormActivation):
+    """`NormActivation2d` for volumes. (N, C, D, H, W) keeps its shape.
+
+    >>> NormActivation3d("Cube(48)", "2*vector")(torch.randn(1, 6, 2, 3, 4)).shape
+    torch.Size([1, 6, 2, 3, 4])
+    """
+
+    _only_dim = 3
+
+
+class _Gate(FieldLayer):
     def __init__(self, group: Group | str, law: Rep | str) -> None:
         target = FieldType.parse(group, law)
         gates = sum(run.count for run in target.runs if run.action != Action.PERMUTES)
@@ -123,3 +141,27 @@ class Gate2d(FieldLayer):
             is_gated = run.action != Action.PERMUTES
             parts.append(block * blocks.pop(len(runs)).sigmoid() if is_gated else F.silu(block))
         return join([part.flatten(1, 2) for part in parts])
+
+
+class Gate2d(_Gate):
+    """SiLU on scalar, regular and quotient fields; each other field times sigmoid(its gate).
+
+    `law` is the output type. The input has one more scalar per gated field, at the end: give
+    `.in_law` to the convolution before it. (N, C + gates, H, W) becomes (N, C, H, W).
+
+    >>> gate = Gate2d("C(8)", "regular + 2*vector")
+    >>> print(gate.in_law, gate(torch.randn(1, 14, 5, 5)).shape)
+    regular + 2*vector + 2*scalar torch.Size([1, 12, 5, 5])
+    """
+
+    _only_dim = 2
+
+
+class Gate3d(_Gate):
+    """`Gate2d` for volumes: (N, C + gates, D, H, W) becomes (N, C, D, H, W).
+
+    >>> print(Gate3d("Cube(48)", "scalar + 2*vector").in_law)
+    scalar + 2*vector + 2*scalar
+    """
+
+    _only_dim = 3

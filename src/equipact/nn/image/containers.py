@@ -1,28 +1,42 @@
 """Compositions of image layers, whose types are checked when they are built."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
 
 from equipact.errors import ContractError, InputError
-from equipact.nn.image.activations import Pointwise2d, check_pointwise, is_pointwise
-from equipact.nn.image.convolution import GroupConv2d
+from equipact.nn.image.activations import Pointwise2d, Pointwise3d, check_pointwise, is_pointwise
+from equipact.nn.image.convolution import GroupConv2d, GroupConv3d
 from equipact.nn.image.fields import FieldType
 from equipact.nn.image.layer import FieldLayer
-from equipact.nn.image.normalization import FieldBatchNorm2d, FieldDropout2d
+from equipact.nn.image.normalization import (
+    FieldBatchNorm2d,
+    FieldBatchNorm3d,
+    FieldDropout2d,
+    FieldDropout3d,
+)
 from equipact.nn.image.retyping import Restrict2d
+from equipact.nn.image.sampling import size_text
 
 _REPLACEMENTS = {
-    "GroupConv2d": (nn.Conv2d,),
-    "FieldBatchNorm2d": (nn.BatchNorm2d, nn.GroupNorm, nn.InstanceNorm2d, nn.LayerNorm),
-    "FieldDropout2d": (nn.Dropout, nn.Dropout2d),
-    "MaxPool2d": (nn.MaxPool2d,),
-    "AvgPool2d": (nn.AvgPool2d,),
-    "Upsample2d": (nn.Upsample, nn.ConvTranspose2d),
-    "GroupPool2d, then GlobalAvgPool2d": (nn.AdaptiveAvgPool2d, nn.Flatten, nn.Linear),
+    "GroupConv{0}d": (nn.Conv2d, nn.Conv3d),
+    "FieldBatchNorm{0}d": (
+        *(nn.BatchNorm2d, nn.BatchNorm3d, nn.InstanceNorm2d, nn.InstanceNorm3d),
+        *(nn.GroupNorm, nn.LayerNorm),
+    ),
+    "FieldDropout{0}d": (nn.Dropout, nn.Dropout2d, nn.Dropout3d),
+    "MaxPool{0}d": (nn.MaxPool2d, nn.MaxPool3d),
+    "AvgPool{0}d": (nn.AvgPool2d, nn.AvgPool3d),
+    "Upsample{0}d": (nn.Upsample, nn.ConvTranspose2d, nn.ConvTranspose3d),
+    "GroupPool{0}d, then GlobalAvgPool{0}d": (
+        *(nn.AdaptiveAvgPool2d, nn.AdaptiveAvgPool3d),
+        *(nn.Flatten, nn.Linear),
+    ),
     "Sequential": (nn.Sequential,),
 }
+_FOLDED = ((GroupConv2d, FieldBatchNorm2d), (GroupConv3d, FieldBatchNorm3d))
 
 
 def _first_typed(name: str, layers: tuple[nn.Module, ...]) -> FieldLayer:
@@ -53,7 +67,9 @@ def _type_after(layer: nn.Module, given: FieldType, place: str) -> FieldType:
         except ContractError as error:
             raise ContractError(f"{place}: {error}") from None
     elif type(layer) is not nn.Identity:
-        ours = [typed for typed, kinds in _REPLACEMENTS.items() if isinstance(layer, kinds)]
+        ours = [
+            t.format(given.dim) for t, kinds in _REPLACEMENTS.items() if isinstance(layer, kinds)
+        ]
         remedy = f"Use eq.nn.{ours[0]}." if ours else "Subclass eq.nn.FieldLayer to state them."
         raise ContractError(
             f"{place} ({name}) states no types, so it may break the symmetry of {given}. {remedy}"
@@ -69,7 +85,7 @@ class Sequential(FieldLayer):
     """Layers in a row. A type mismatch or an illegal nonlinearity is refused here, not at run time.
 
     Torch's own activations may stand between typed layers, and any module may follow a
-    `GlobalAvgPool2d` of scalars. Inside, maps are kept channels-last, which is faster.
+    global pool of scalars. Inside, maps are kept channels-last, which is faster.
 
     >>> net = Sequential(
     ...     GroupConv2d("C(4)", "scalar", "4*regular", 3),
@@ -91,7 +107,7 @@ class Sequential(FieldLayer):
                 raise ContractError(
                     f"Layer {index} ({type(layer).__name__}) follows a global pool of "
                     f"{self.out_type}. Only plain torch modules may, and only on scalars: "
-                    "put GroupPool2d or NormPool2d before the global pool."
+                    f"put GroupPool{self.dim}d or NormPool{self.dim}d before the global pool."
                 )
             self.add_module(str(index), layer)
 
@@ -122,11 +138,12 @@ class Sequential(FieldLayer):
         return nn.Sequential(before, *layers, after).eval()
 
     def to_plain(self) -> nn.Module:
-        waiting, done = list(self), []
+        waiting: list[Any] = list(self)
+        done = []
         while waiting:
             layer = waiting.pop(0)
             following = waiting[0] if waiting else None
-            if type(layer) is GroupConv2d and type(following) is FieldBatchNorm2d:
+            if following is not None and (type(layer), type(following)) in _FOLDED:
                 done.append(layer.to_plain(*following.scale_and_shift()))
                 waiting.pop(0)
             else:
@@ -136,7 +153,7 @@ class Sequential(FieldLayer):
 
 def _channels_last(x: Tensor) -> Tensor:
     # Unlike `contiguous(memory_format=...)`, this works under vmap and on one channel.
-    return x.permute(0, 2, 3, 1).clone(memory_format=torch.contiguous_format).permute(0, 3, 1, 2)
+    return x.movedim(1, -1).clone(memory_format=torch.contiguous_format).movedim(-1, 1)
 
 
 def _contiguous(x: Tensor) -> Tensor:
@@ -146,7 +163,7 @@ def _contiguous(x: Tensor) -> Tensor:
 def _steps(layer: nn.Module) -> list[nn.Module]:
     if isinstance(layer, Sequential):
         return [step for part in layer for step in _steps(part)]
-    return [layer.activation if isinstance(layer, Pointwise2d) else layer]
+    return [layer.activation if isinstance(layer, Pointwise2d | Pointwise3d) else layer]
 
 
 def _may_return_its_input(layer: nn.Module) -> bool:
@@ -154,7 +171,7 @@ def _may_return_its_input(layer: nn.Module) -> bool:
         return layer.matrix is None
     # Nothing is known of a user's own forward.
     is_known = type(layer).forward.__module__.startswith(("equipact.", "torch."))
-    return isinstance(layer, nn.Identity | FieldDropout2d) or not is_known
+    return isinstance(layer, nn.Identity | FieldDropout2d | FieldDropout3d) or not is_known
 
 
 def _edits_its_input(branch: nn.Module) -> bool:
@@ -190,7 +207,7 @@ class _Branches(FieldLayer):
         self.check(x)
         maps = [branch(x) for branch in self._modules.values() if branch is not None]
         if not isinstance(x, fx.Proxy) and any(y.shape[2:] != maps[0].shape[2:] for y in maps):
-            sizes = " and ".join(f"{y.shape[2]}x{y.shape[3]}" for y in maps)
+            sizes = " and ".join(size_text(y.shape[2:]) for y in maps)
             raise InputError(
                 f"The branches of {type(self).__name__} gave maps of {sizes} pixels. "
                 "Give them the same stride and padding."
@@ -213,7 +230,7 @@ class Residual(_Branches):
         if not self.out_type.acts_like(other):
             raise ContractError(
                 f"A residual sum needs equal types, but the body gives {self.out_type} and the "
-                f"shortcut gives {other}. Use a GroupConv2d to '{self.out_law}' as the shortcut."
+                f"shortcut gives {other}. Use a convolution to '{self.out_law}' as the shortcut."
             )
 
     def forward(self, x: Tensor) -> Tensor:

@@ -12,31 +12,20 @@ from equipact.errors import ContractError, InputError
 from equipact.groups import Group
 from equipact.laws import Rep, scalar
 from equipact.laws.intertwiners import intertwiners
-from equipact.nn.image.basis import FilterBlock, filter_basis
+from equipact.nn.image.basis import FilterBlock, filter_block
 from equipact.nn.image.fields import join
 from equipact.nn.image.fourier import LARGEST_INPUT, FourierBlock, fourier_block
 from equipact.nn.image.layer import Constant, FieldLayer, plain_convolution
-from equipact.nn.image.sampling import Padding, Windows
+from equipact.nn.image.sampling import Padding, Windows, pad, size_text
 
-MAX_KERNEL_SIZE = 31
+MAX_KERNEL_SIZE = {2: 31, 3: 9}  # by the number of spatial axes
 
 _LEAST_BLOCKWISE_WIDTH = 128
 _MOST_BLOCKWISE_SHARE = 0.4
 
 
-class GroupConv2d(FieldLayer):
-    """A convolution whose filter obeys K(g u) = rho_out(g) K(u) rho_in(g)^-1 for C(n) or D(n).
-
-    It maps (N, C_in, H, W) to (N, C_out, ceil(H / stride), ceil(W / stride)). With
-    `padding="valid"` or a number, the output is as large as `nn.Conv2d`'s. Flips and quarter turns
-    are exact at every size and stride: where the windows would be off-centre, the map is first
-    averaged over neighbouring pixels. If the group preserves the pixel grid, the weights span
-    every legal filter; if not, those that the grid can rotate faithfully.
-
-    >>> conv = GroupConv2d("D(4)", "3*scalar", "8*regular", 3, stride=2)
-    >>> conv(torch.randn(1, 3, 28, 29)).shape
-    torch.Size([1, 64, 14, 15])
-    """
+class _GroupConv(FieldLayer):
+    """A convolution on as many axes as its group has."""
 
     def __init__(
         self,
@@ -52,22 +41,21 @@ class GroupConv2d(FieldLayer):
         padding_mode: str = "zeros",
     ) -> None:
         super().__init__(group, in_law, out_law)
-        self.windows = Windows.parse(kernel_size, stride, padding, dilation, padding_mode)
-        if self.kernel_size > MAX_KERNEL_SIZE:
+        self.windows = Windows.parse(self.dim, kernel_size, stride, padding, dilation, padding_mode)
+        if self.kernel_size > (limit := MAX_KERNEL_SIZE[self.dim]):
             raise InputError(
-                f"kernel_size={self.kernel_size} is past the limit of {MAX_KERNEL_SIZE}. "
+                f"kernel_size={self.kernel_size} is past the limit of {limit}. "
                 "For a wider view, use dilation or more layers."
             )
         self.blocks = nn.ModuleDict()
         for row, target in enumerate(self.out_type.runs):
             for column, source in enumerate(self.in_type.runs):
-                basis = filter_basis(self.group, source.kind, target.kind, self.kernel_size)
-                if basis is not None:
-                    block = FilterBlock(basis, source, target, self.kernel_size)
+                block = filter_block(self.group, source, target, self.kernel_size)
+                if block is not None:
                     self.blocks[f"{column}to{row}"] = block
         if not self.blocks:
             raise ContractError(
-                f"Under {self.group}, the only legal {self.kernel_size}x{self.kernel_size} filter "
+                f"Under {self.group}, the only legal {size_text(self.kernel_shape)} filter "
                 f"from {self.in_law} to {self.out_law} is zero. Use a larger kernel, or go "
                 "through regular fields, which connect to every type."
             )
@@ -97,6 +85,10 @@ class GroupConv2d(FieldLayer):
         return self.windows.size
 
     @property
+    def kernel_shape(self) -> tuple[int, ...]:
+        return (self.kernel_size,) * self.dim
+
+    @property
     def stride(self) -> int:
         return self.windows.stride
 
@@ -122,23 +114,23 @@ class GroupConv2d(FieldLayer):
         return self.convolve(x, weight, self.channel_bias())
 
     def convolve(self, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        """Apply any filter (C_out, C_in, k, k) with this layer's symmetric stride and padding."""
+        """Apply any filter (C_out, C_in, k, ...) with this layer's symmetric stride and padding."""
         return self.windows.convolve(x, weight, bias)
 
     def filter(self) -> Tensor:
-        """Return the filter (C_out, C_in, k, k). It is built from the weights on every call."""
-        size, like = self.kernel_size, cast(FilterBlock, next(iter(self.blocks.values()))).weight
+        """Return the filter (C_out, C_in, k, ...). It is built from the weights on every call."""
+        shape, like = self.kernel_shape, cast(FilterBlock, next(iter(self.blocks.values()))).weight
         rows = []
         with _full_precision(like):
             for row, target in enumerate(self.out_type.runs):
                 blocks = [
-                    like.new_zeros(target.channels, size * size, source.channels)
+                    like.new_zeros(target.channels, math.prod(shape), source.channels)
                     if block is None
                     else block.filter()
                     for block, source in zip(self._row(row), self.in_type.runs, strict=True)
                 ]
                 rows.append(join(blocks, 2))
-        return join(rows, 0).contiguous().view(self.out_channels, size, size, -1).movedim(3, 1)
+        return join(rows, 0).contiguous().view(self.out_channels, *shape, -1).movedim(-1, 1)
 
     def channel_bias(self) -> Tensor | None:
         """Return the bias (C_out,), which lies in the part of each field that nothing moves."""
@@ -156,7 +148,7 @@ class GroupConv2d(FieldLayer):
         """Return the plain convolution, with its output times `scale` plus `shift` if given."""
         weight, bias, windows = self.filter(), self.channel_bias(), self.windows
         if scale is not None and shift is not None:
-            weight = weight * scale[:, None, None, None]
+            weight = weight * self.over_pixels(scale[:, None])
             bias = shift if bias is None else bias * scale + shift
         if windows.fixed_padding is None:
             return fx.symbolic_trace(_CentredConvolution(windows, weight, bias))
@@ -181,22 +173,22 @@ class GroupConv2d(FieldLayer):
 
     def _forward_blockwise(self, x: Tensor) -> Tensor:
         """Skip the blocks of a 1x1 filter that are zero: those between different irreps."""
-        centred, stride, (top, left) = self.windows.centre(x)
-        if top or left:
-            centred = F.pad(centred, (left, left, top, top))
-        pixels = centred[:, :, ::stride, ::stride].movedim(1, 3)
-        parts = pixels.flatten(0, 2).split([run.channels for run in self.in_type.runs], 1)
+        centred, stride, padding = self.windows.centre(x)
+        if any(padding):
+            centred = pad(centred, padding)
+        pixels = centred[(..., *[slice(None, None, stride)] * self.dim)].movedim(1, -1)
+        parts = pixels.flatten(0, -2).split([run.channels for run in self.in_type.runs], 1)
         rows = []
         for row in range(len(self.out_type.runs)):
             pairs = zip(parts, self._row(row), strict=True)
             terms = [F.linear(part, b.filter()[:, 0]) for part, b in pairs if b is not None]
             rows.append(sum(terms[1:], terms[0]))
-        return self._finish(join(rows).unflatten(0, pixels.shape[:3]).movedim(3, 1), x)
+        return self._finish(join(rows).unflatten(0, pixels.shape[:-1]).movedim(-1, 1), x)
 
     def _finish(self, y: Tensor, x: Tensor) -> Tensor:
         """Add the bias, and answer in the memory layout of the input."""
         bias = self.channel_bias()
-        y = y if bias is None else y + bias[:, None, None]
+        y = y if bias is None else y + self.over_pixels(bias)
         return y.contiguous() if x.is_contiguous() else y
 
     def _is_block_sparse(self) -> bool:
@@ -211,6 +203,38 @@ class GroupConv2d(FieldLayer):
     def _row(self, row: int) -> list[FilterBlock | None]:
         names = [f"{column}to{row}" for column in range(len(self.in_type.runs))]
         return [cast(FilterBlock, self.blocks[n]) if n in self.blocks else None for n in names]
+
+
+class GroupConv2d(_GroupConv):
+    """A convolution whose filter obeys K(g u) = rho_out(g) K(u) rho_in(g)^-1 for C(n) or D(n).
+
+    It maps (N, C_in, H, W) to (N, C_out, ceil(H / stride), ceil(W / stride)). With
+    `padding="valid"` or a number, the output is as large as `nn.Conv2d`'s. Flips and quarter turns
+    are exact at every size and stride: where the windows would be off-centre, the map is first
+    averaged over neighbouring pixels. If the group preserves the pixel grid, the weights span
+    every legal filter; if not, those that the grid can rotate faithfully.
+
+    >>> conv = GroupConv2d("D(4)", "3*scalar", "8*regular", 3, stride=2)
+    >>> conv(torch.randn(1, 3, 28, 29)).shape
+    torch.Size([1, 64, 14, 15])
+    """
+
+    _only_dim = 2
+
+
+class GroupConv3d(_GroupConv):
+    """`GroupConv2d` for volumes: (N, C_in, D, H, W) to (N, C_out, ceil(D / stride), ...).
+
+    The group is Cube(24), Cube(48), a subgroup of those, or a planar group about x, y or z. The
+    axes (D, H, W) are (z, y, x), and a vector's channels are (x, y, z). A regular field of
+    Cube(48) has 48 channels; `quotient(D(4, axis=z))`, one for each face of the cube, has 6.
+
+    >>> conv = GroupConv3d("Cube(48)", "scalar", "regular + 2*vector", 3, stride=2)
+    >>> conv(torch.randn(1, 1, 8, 9, 6)).shape
+    torch.Size([1, 54, 4, 5, 3])
+    """
+
+    _only_dim = 3
 
 
 def _is_eager_on_cpu(x: Tensor) -> bool:

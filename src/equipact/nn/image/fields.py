@@ -1,8 +1,8 @@
-"""The type of a feature map: a planar group, and how it acts on each run of channels."""
+"""The type of a feature map: a finite group, and how it acts on each run of channels."""
 
 import enum
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 import torch
@@ -43,17 +43,22 @@ class Run:
 class FieldType:
     """Two feature maps can be summed exactly when their types are equal."""
 
-    group: Polygon
+    group: Group
     runs: tuple[Run, ...]
 
     @classmethod
-    def parse(cls, group: Group | str, law: Rep | str) -> Self:
-        polygon = planar_group(group)
+    def parse(cls, group: Group | str, law: Rep | str, dim: int | None = None) -> Self:
+        finite = grid_group(group, dim)
         runs = [
-            Run(kind, count, kind.size(polygon), _action(polygon, kind))
+            Run(kind, count, kind.size(finite), _action(finite, kind))
             for count, kind in parse_rep(law).fields
         ]
-        return cls(polygon, tuple(runs))
+        return cls(finite, tuple(runs))
+
+    @property
+    def dim(self) -> int:
+        """The number of spatial axes."""
+        return self.group.dim or 2
 
     @property
     def law(self) -> Rep:
@@ -101,11 +106,19 @@ def join(parts: list[Tensor], axis: int = 1) -> Tensor:
 
 def planar_group(group: Group | str) -> Polygon:
     """Parse C(n) or D(n), and refuse any other group."""
+    return cast(Polygon, grid_group(group, 2))
+
+
+def grid_group(group: Group | str, dim: int | None = None) -> Group:
+    """Parse a group that layers on a grid of `dim` axes can keep, by default of the group's own."""
     parsed = parse_group(group)
-    if not isinstance(parsed, Polygon) or parsed.dim != 2:
+    if (dim or parsed.dim) == 3:
+        _check_volume_group(parsed)
+    elif not isinstance(parsed, Polygon) or parsed.dim != 2:
+        other = " For volumes, use the 3d layers." if parsed.dim == 3 else ""
         raise ContractError(
             f"Image layers need a planar group C(n) or D(n), got {parsed}. C(4) and D(4) are "
-            "exact on the pixel grid; C(8), C(16) or D(8) stand in for SO(2) or O(2)."
+            f"exact on the pixel grid; C(8), C(16) or D(8) stand in for SO(2) or O(2).{other}"
         )
     if len(parsed.elements()) > MAX_ELEMENTS:
         raise ContractError(
@@ -115,7 +128,22 @@ def planar_group(group: Group | str) -> Polygon:
     return parsed
 
 
-def _action(group: Polygon, kind: Rep) -> Action:
+def preserves_grid(group: Group) -> bool:
+    """Whether every element of a finite group sends pixels to pixels."""
+    return all(g.on_grid for g in group.elements())
+
+
+def _check_volume_group(group: Group) -> None:
+    is_finite = group.dim == 3 and group.linear == group and group.is_finite
+    is_axial = isinstance(group, Polygon) and np.count_nonzero(group.axis or ()) == 1
+    if not (is_finite and (is_axial or preserves_grid(group))):
+        raise ContractError(
+            f"Volume layers need Cube(24), Cube(48), a subgroup of those, or a planar group about "
+            f"x, y or z, such as D(4, axis=z); got {group}. C(1, axis=z) has no symmetry."
+        )
+
+
+def _action(group: Group, kind: Rep) -> Action:
     stack = matrices(group, kind)
     if not is_orthogonal(group, kind):
         raise ContractError(

@@ -20,9 +20,10 @@ from equipact.laws import regular
 from equipact.laws.intertwiners import matrices
 from equipact.nn.image.basis import FilterBasis, filter_basis
 from equipact.nn.image.decomposition import into_irreps
-from equipact.nn.image.fields import FieldType
+from equipact.nn.image.fields import FieldType, preserves_grid
 from equipact.nn.image.layer import Constant
 from equipact.nn.image.profiles import pixel_permutations
+from equipact.nn.image.sampling import Sides
 
 LARGEST_INPUT = 2**23  # Patches take nine times the input's memory, and training keeps them.
 
@@ -40,7 +41,7 @@ class FourierBlock(nn.Module):
         self.transform, self.blocks = Constant(transform), Constant(blocks)
 
     def forward(
-        self, x: Tensor, weight: Tensor, stride: int, padding: tuple[int, int], dilation: int
+        self, x: Tensor, weight: Tensor, stride: int, padding: Sides, dilation: int
     ) -> Tensor:
         """Return what `F.conv2d` would with the filter of `weight`, (fields out, fields in, n)."""
         fields_out, fields_in, _ = weight.shape
@@ -73,7 +74,7 @@ class _Patches:
 
     taps: list[list[int]]
     stride: int
-    padding: tuple[int, int]
+    padding: Sides
     dilation: int
 
     def unfold(self, x: Tensor) -> Tensor:
@@ -131,8 +132,9 @@ def fourier_block(source: FieldType, target: FieldType, size: int) -> FourierBlo
     """Return the irrep form of a convolution, if it is one that gains from it."""
     group, elements = source.group, source.group.elements()
     if (
-        size == 3
-        and all(g.on_grid for g in elements)
+        isinstance(group, Polygon)
+        and (source.dim, size) == (2, 3)
+        and preserves_grid(group)
         and [run.kind for run in source.runs + target.runs] == [regular, regular]
         and min(target.channels, 2 * source.channels) >= _LEAST_WIDTH.get(len(elements), math.inf)
     ):

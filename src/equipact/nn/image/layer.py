@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -10,18 +10,19 @@ from torch import Tensor, fx, nn
 
 from equipact.contracts import Contract
 from equipact.errors import InputError
-from equipact.groups import Group, Polygon
+from equipact.groups import Group
 from equipact.laws import Law, Rep, direct_sum, image, restricted, scalar
 from equipact.nn.arguments import check_floats
 from equipact.nn.image.fields import FieldType
 
 
 class FieldLayer(nn.Module):
-    """A map between feature maps (N, C, H, W) whose channels have stated types."""
+    """A map between feature maps, (N, C, H, W) or (N, C, D, H, W), with typed channels."""
 
     pooled = False
     """Whether the output is (N, C), without pixels."""
 
+    _only_dim: ClassVar[int | None] = None  # None takes the group's number of spatial axes
     _traced_by_parent = False  # for a forward whose other arguments `to_plain` would lose
 
     def __init_subclass__(cls) -> None:
@@ -34,13 +35,18 @@ class FieldLayer(nn.Module):
         self, group: Group | str, in_law: Rep | str, out_law: Rep | str | None = None
     ) -> None:
         nn.Module.__init__(self)
-        self.in_type = FieldType.parse(group, in_law)
+        self.in_type = FieldType.parse(group, in_law, self._only_dim)
         self.out_type = self.in_type if out_law is None else FieldType.parse(group, out_law)
 
     @property
-    def group(self) -> Polygon:
+    def group(self) -> Group:
         """The group that the layer commutes with: after a restriction, the subgroup."""
         return self.out_type.group
+
+    @property
+    def dim(self) -> int:
+        """The number of spatial axes."""
+        return self.in_type.dim
 
     @property
     def in_law(self) -> Rep:
@@ -74,12 +80,17 @@ class FieldLayer(nn.Module):
         if isinstance(x, fx.Proxy):
             return
         check_floats("x", x)
-        if x.ndim != 4 or x.shape[1] != self.in_channels:
+        if x.ndim != 2 + self.dim or x.shape[1] != self.in_channels:
+            axes = ", ".join("DHW"[-self.dim :])
             raise InputError(
                 f"{type(self).__name__} takes {self.in_type}, which has shape "
-                f"(N, {self.in_channels}, H, W), but got {tuple(x.shape)}. "
+                f"(N, {self.in_channels}, {axes}), but got {tuple(x.shape)}. "
                 "Put the batch on axis 0 and the channels on axis 1."
             )
+
+    def over_pixels(self, values: Tensor) -> Tensor:
+        """Give (..., C) values an axis of length 1 for each spatial axis."""
+        return values[(..., *[None] * self.dim)]
 
     def export(self) -> nn.Module:
         """Return a copy for inference, made of torch's own modules, with batch norm folded.
@@ -109,10 +120,11 @@ def _make_children_plain(module: nn.Module) -> None:
             _make_children_plain(child)
 
 
-def plain_convolution(weight: Tensor, bias: Tensor | None, **options: object) -> nn.Conv2d:
-    """Return an `nn.Conv2d` with these values, drawing no random numbers."""
-    rows, columns, size, _ = weight.shape
-    layer = nn.Conv2d(columns, rows, size, bias=bias is not None, device="meta", **options)  # type: ignore[arg-type]
+def plain_convolution(weight: Tensor, bias: Tensor | None, **options: Any) -> nn.Module:
+    """Return an `nn.Conv2d` or `nn.Conv3d` with these values, drawing no random numbers."""
+    rows, columns, size, *others = weight.shape
+    kind = nn.Conv2d if len(others) == 1 else nn.Conv3d
+    layer = kind(columns, rows, size, bias=bias is not None, device="meta", **options)
     layer.weight = nn.Parameter(weight.contiguous())
     if bias is not None:
         layer.bias = nn.Parameter(bias)

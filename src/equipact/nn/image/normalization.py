@@ -22,19 +22,7 @@ def _field_of_each_channel(field_type: FieldType) -> Constant:
     return Constant(np.repeat(np.arange(len(sizes)), sizes))
 
 
-class FieldBatchNorm2d(FieldLayer, _BatchNorm):
-    """Batch norm with one scale per field: y = weight (x - mean) / sqrt(var + eps) + bias.
-
-    The statistics run over the batch, the pixels and the field's channels. Only fields whose
-    channels are permuted (scalar, regular, quotient) have a mean and a bias; the others are
-    divided by their root mean square. (N, C, H, W) keeps its shape. The running statistics weigh
-    the first 1 / momentum batches alike, so they are usable after a short run.
-
-    >>> norm = FieldBatchNorm2d("C(4)", "2*regular + vector")
-    >>> norm(torch.randn(5, 10, 8, 8)).shape, norm.weight.shape
-    (torch.Size([5, 10, 8, 8]), torch.Size([3]))
-    """
-
+class _FieldBatchNorm(FieldLayer, _BatchNorm):
     # The torch base class lets tools such as `swa_utils.update_bn` find this layer.
     running_mean: Tensor
     running_var: Tensor
@@ -75,7 +63,8 @@ class FieldBatchNorm2d(FieldLayer, _BatchNorm):
         return scale, bias - mean * scale
 
     def to_plain(self) -> nn.Module:
-        norm = nn.BatchNorm2d(self.in_channels, self.eps).to(self.weight)
+        kind = nn.BatchNorm2d if self.dim == 2 else nn.BatchNorm3d
+        norm = kind(self.in_channels, self.eps).to(self.weight)
         norm.running_mean, norm.running_var, weight, bias = self._channel_state()
         norm.weight, norm.bias = nn.Parameter(weight), nn.Parameter(bias)
         return norm
@@ -99,18 +88,18 @@ class FieldBatchNorm2d(FieldLayer, _BatchNorm):
     def _normalise(self, x: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The definition, in operations that every device, compiler and derivative supports."""
         precise = x.to(weight.dtype)
-        var, mean = torch.var_mean(precise, (0, 2, 3), correction=0)
+        var, mean = torch.var_mean(precise, (0, *range(2, x.ndim)), correction=0)
         mean, var = self._pool(mean, var)
         scale = weight * torch.rsqrt(var + self.eps)
-        centre, scale, bias = (self._spread(v)[:, None, None] for v in (mean, scale, bias))
+        centre, scale, bias = (self.over_pixels(self._spread(v)) for v in (mean, scale, bias))
         return ((precise - centre) * scale + bias).to(x.dtype), mean, var
 
     def _track(self, mean: Tensor, var: Tensor, pixels: int) -> None:
         sizes = [run.size for run in self.in_type.runs]
         if pixels * min(sizes) < 2:
             raise InputError(
-                "FieldBatchNorm2d needs more than one value per field to train, but got one "
-                "image of one pixel. Use a larger batch, or call eval()."
+                f"{type(self).__name__} needs more than one value per field to train, but got "
+                "one image of one pixel. Use a larger batch, or call eval()."
             )
         self.num_batches_tracked.add_(1)
         rate = 1 / self.num_batches_tracked.to(mean.dtype)
@@ -122,12 +111,38 @@ class FieldBatchNorm2d(FieldLayer, _BatchNorm):
         self.running_var.add_((join(unbiased, 0) - self.running_var) * rate)
 
 
+class FieldBatchNorm2d(_FieldBatchNorm):
+    """Batch norm with one scale per field: y = weight (x - mean) / sqrt(var + eps) + bias.
+
+    The statistics run over the batch, the pixels and the field's channels. Only fields whose
+    channels are permuted (scalar, regular, quotient) have a mean and a bias; the others are
+    divided by their root mean square. (N, C, H, W) keeps its shape. The running statistics weigh
+    the first 1 / momentum batches alike, so they are usable after a short run.
+
+    >>> norm = FieldBatchNorm2d("C(4)", "2*regular + vector")
+    >>> norm(torch.randn(5, 10, 8, 8)).shape, norm.weight.shape
+    (torch.Size([5, 10, 8, 8]), torch.Size([3]))
+    """
+
+    _only_dim = 2
+
+
+class FieldBatchNorm3d(_FieldBatchNorm):
+    """`FieldBatchNorm2d` for volumes. (N, C, D, H, W) keeps its shape.
+
+    >>> FieldBatchNorm3d("Cube(24)", "regular + vector")(torch.randn(2, 27, 3, 4, 5)).shape
+    torch.Size([2, 27, 3, 4, 5])
+    """
+
+    _only_dim = 3
+
+
 class _FusedNorm(torch.autograd.Function):
-    """`FieldBatchNorm2d._normalise` on torch's much faster batch-norm kernels."""
+    """`_FieldBatchNorm._normalise` on torch's much faster batch-norm kernels."""
 
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, norm: FieldBatchNorm2d
+        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, norm: _FieldBatchNorm
     ) -> tuple[Tensor, Tensor, Tensor]:
         # The scratch statistics make the kernel answer in float32 when x is bfloat16.
         scratch = weight.new_zeros(2, x.shape[1])
@@ -142,7 +157,7 @@ class _FusedNorm(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, grad: Tensor, *_: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, bias, mean, var = ctx.saved_tensors
-        norm: FieldBatchNorm2d = ctx.norm
+        norm: _FieldBatchNorm = ctx.norm
         if torch.is_grad_enabled() or not plain_autograd(grad):  # A higher or batched derivative.
             _, pull_back = torch.func.vjp(lambda *v: norm._normalise(*v)[0], x, weight, bias)[:2]
             return *pull_back(grad), None
@@ -160,20 +175,12 @@ class _FusedNorm(torch.autograd.Function):
         slope = spread(norm._field_mean(along_x)) * factor
         offset = spread(norm._field_mean(along_one) * norm.centred.value) * factor
         grad_x = F.batch_norm(x, mean, var, slope, offset, eps=norm.eps)
-        grad_x.addcmul_(grad, scale.to(x.dtype)[:, None, None])
+        grad_x.addcmul_(grad, norm.over_pixels(scale.to(x.dtype)))
         sums = [join([p.sum(1) for p in norm.in_type.split(v, 0)], 0) for v in (along_x, along_one)]
         return grad_x, *sums, None
 
 
-class FieldDropout2d(FieldLayer):
-    """Zero each whole field of each image with probability p, and scale the rest by 1 / (1 - p).
-
-    (N, C, H, W) keeps its shape. Every single draw is equivariant.
-
-    >>> FieldDropout2d("C(4)", "regular", 1.0)(torch.ones(1, 4, 1, 1)).flatten()
-    tensor([0., 0., 0., 0.])
-    """
-
+class _FieldDropout(FieldLayer):
     def __init__(self, group: Group | str, law: Rep | str, p: float = 0.5) -> None:
         super().__init__(group, law)
         check_share(p=p)
@@ -185,7 +192,29 @@ class FieldDropout2d(FieldLayer):
         if not self.training or self.p == 0:
             return x
         kept = F.dropout(x.new_ones(x.shape[0], self.in_type.fields), self.p)
-        return x * kept.index_select(1, self.field.value)[:, :, None, None]
+        return x * self.over_pixels(kept.index_select(1, self.field.value))
 
     def to_plain(self) -> nn.Module:
         return nn.Identity()
+
+
+class FieldDropout2d(_FieldDropout):
+    """Zero each whole field of each image with probability p, and scale the rest by 1 / (1 - p).
+
+    (N, C, H, W) keeps its shape. Every single draw is equivariant.
+
+    >>> FieldDropout2d("C(4)", "regular", 1.0)(torch.ones(1, 4, 1, 1)).flatten()
+    tensor([0., 0., 0., 0.])
+    """
+
+    _only_dim = 2
+
+
+class FieldDropout3d(_FieldDropout):
+    """`FieldDropout2d` for volumes. (N, C, D, H, W) keeps its shape.
+
+    >>> FieldDropout3d("Cube(24)", "vector", 1.0)(torch.ones(1, 3, 1, 1, 1)).flatten()
+    tensor([0., 0., 0.])
+    """
+
+    _only_dim = 3

@@ -1,4 +1,4 @@
-"""Sets of spatial patterns on a k x k grid that a group maps to themselves.
+"""Sets of spatial patterns on a square or cubic grid of side k that a group maps to themselves.
 
 A legal filter is a sum of such patterns times maps between channels. Where the group preserves
 the grid, the patterns are single pixels, and nothing is left out. Elsewhere they are the circular
@@ -12,7 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import linalg, special
 
-from equipact.groups import Polygon
+from equipact.groups import Group, Polygon
+from equipact.groups.rotations import plane_of
+from equipact.nn.image.fields import preserves_grid
 
 # Saved weights are coordinates in these patterns, so a change to a constant changes their meaning.
 _BLUR = 1.0  # Feature maps are taken to have the power spectrum exp(-(_BLUR * frequency)^2)...
@@ -26,17 +28,22 @@ class Profiles:
     """Copies of one representation: values[copy](g u) = action[g] values[copy](u)."""
 
     action: np.ndarray  # (group order, d, d)
-    values: np.ndarray  # (copies, d, k * k)
+    values: np.ndarray  # (copies, d, taps)
     gain: float  # The mean square response to a feature map of unit variance, summed over copies.
 
 
 @functools.lru_cache(maxsize=64)
-def spatial_profiles(group: Polygon, size: int) -> tuple[Profiles, ...]:
-    """Return the patterns of a `size` x `size` filter, with x to the right and y down."""
+def spatial_profiles(group: Group, size: int) -> tuple[Profiles, ...]:
+    """Return the patterns of a filter of side `size`. Its axes are (y, x) or (z, y, x)."""
     turns = np.stack([np.asarray(g.matrix) for g in group.elements()])
-    if size == 1 or all(g.on_grid for g in group.elements()):
+    if size == 1 or preserves_grid(group):
         return _pixel_orbits(turns, size)
-    return _harmonics(turns, size)
+    assert isinstance(group, Polygon)
+    if group.axis is None:
+        return _harmonics(turns, size)
+    plane = plane_of(group.axis)
+    in_plane = _harmonics(plane.T @ turns @ plane, size)
+    return tuple(_in_each_slice(p, np.c_[plane, group.axis], size) for p in in_plane)
 
 
 def _grid(size: int) -> np.ndarray:
@@ -46,20 +53,29 @@ def _grid(size: int) -> np.ndarray:
 
 
 def pixel_permutations(turns: np.ndarray, size: int) -> np.ndarray:
-    """Return the (elements, k * k) indices of the pixel to which each element sends each pixel."""
-    grid = _grid(size)
-    moved = turns @ np.stack([grid.real, grid.imag]) + (size - 1) / 2
-    columns, rows = np.rint(moved).astype(int).transpose(1, 0, 2)
-    return np.asarray(rows * size + columns)
+    """Return the (elements, taps) indices of the pixel to which each element sends each pixel."""
+    shape, centre = (size,) * turns.shape[1], (size - 1) / 2
+    offsets = np.indices(shape).reshape(len(shape), -1)[::-1] - centre
+    moved = np.rint(turns @ offsets + centre).astype(int)
+    return np.asarray(np.ravel_multi_index(tuple(moved.swapaxes(0, 1)[::-1]), shape))
+
+
+def _in_each_slice(planar: Profiles, frame: np.ndarray, size: int) -> Profiles:
+    """Copy planar patterns into each slice across the last column of `frame`."""
+    stacked = np.einsum("st,cdu->scdtu", np.eye(size), planar.values)
+    values = stacked.reshape(-1, planar.values.shape[1], size**3)
+    in_frame = pixel_permutations(frame.T[None], size)[0]
+    return Profiles(planar.action, values[..., in_frame], size * planar.gain)
 
 
 def _pixel_orbits(turns: np.ndarray, size: int) -> tuple[Profiles, ...]:
     destination = pixel_permutations(turns, size)
+    pixels = np.eye(destination.shape[1])
     found: dict[bytes, tuple[np.ndarray, list[np.ndarray]]] = {}
     for first in np.unique(destination.min(axis=0)):
         orbit = np.array(list(dict.fromkeys(destination[:, first])))
         action = (orbit[:, None] == destination[:, None, orbit]).astype(float)
-        found.setdefault(action.tobytes(), (action, []))[1].append(np.eye(size**2)[orbit])
+        found.setdefault(action.tobytes(), (action, []))[1].append(pixels[orbit])
     return tuple(
         Profiles(action, np.stack(copies), len(copies)) for action, copies in found.values()
     )

@@ -19,6 +19,8 @@ from equipact.nn.image.layer import Constant, FieldLayer, plain_convolution
 class _Rearrangement(FieldLayer):
     """A fixed 1x1 convolution that cuts each field into pieces, and gathers those of each kind."""
 
+    _only_dim = 2
+
     def __init__(self, source: FieldType, group: Polygon, pieces_by_run: list[Pieces]) -> None:
         super().__init__(source.group, source.law)
         laws, blocks, start = [], [], 0
@@ -55,8 +57,8 @@ class ConcatReLU2d(_Rearrangement):
     """
 
     def __init__(self, group: Group | str, law: Rep | str) -> None:
-        source = FieldType.parse(group, law)
-        super().__init__(source, source.group, [_signs(source.group, run) for run in source.runs])
+        source, polygon = FieldType.parse(group, law, 2), planar_group(group)
+        super().__init__(source, polygon, [_signs(polygon, run) for run in source.runs])
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.relu(super().forward(x))
@@ -89,8 +91,8 @@ class Restrict2d(_Rearrangement):
     """
 
     def __init__(self, group: Group | str, law: Rep | str, subgroup: Group | str) -> None:
-        source, smaller = FieldType.parse(group, law), planar_group(subgroup)
-        larger = source.group
+        larger, smaller = planar_group(group), planar_group(subgroup)
+        source = FieldType.parse(larger, law)
         if larger.order % smaller.order or (smaller.mirrors and not larger.mirrors):
             orders = [n for n in range(1, larger.order + 1) if larger.order % n == 0]
             names = [f"{letter}({n})" for letter in "CD"[: 1 + larger.mirrors] for n in orders]
