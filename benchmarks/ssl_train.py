@@ -41,14 +41,16 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
     defaults = {"samples": 10000, "width": 16, "epochs": 20, "seeds": 3, "sweep-seeds": 3}
+    defaults["batch-size"] = 128
     for flag, default in defaults.items():
         parser.add_argument(f"--{flag}", type=int, default=default)
+    parser.add_argument("--only", nargs="+", choices=(*METHODS, *EXPERTS), help="train just these")
     options = parser.parse_args()
     shared = {"data": options.data, "samples": options.samples, "width": options.width}
-    shared |= {"validations": 4, "checkpoint_seconds": 300}
+    shared |= {"batch_size": options.batch_size, "validations": 4, "checkpoint_seconds": 300}
     for name, seed in queue(options.seeds, options.sweep_seeds):
         folder = options.out / f"{name}_{seed}"
-        if not metrics_of(folder)["finished"]:
+        if name in (options.only or [name]) and not metrics_of(folder)["finished"]:
             settings = settings_of(name, seed, options.out, options.epochs)
             train("star", folder, resume=True, seed=seed, **shared, **settings)
 
