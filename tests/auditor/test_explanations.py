@@ -130,8 +130,9 @@ def test_what_cannot_be_traced_is_said(model, example, words):
 )
 def test_a_wrong_declaration_is_corrected(model, contract, shapes, advice):
     report = explain(model, eq.Contract(*contract), tuple(map(torch.randn, shapes)))
-    assert (report.cause, report.suspect) == ("contract", None)
+    assert report.cause == "contract"
     assert advice in report.remedy
+    assert "the code is wrong" in report.remedy
 
 
 @pytest.mark.parametrize("spacing", [1.0, 0.1])

@@ -71,6 +71,6 @@ def audit(
         main = leading_finding(finding for found in results for finding in found.findings)
         claims = check_claims(results, symmetry_holds=main.verdict == "holds")
         explanation = Explanation.without_search(main)
-        if explain and not main.samples and main.witness is not None:
+        if explain and not main.samples and (main.witness is not None or main.cause == "random"):
             explanation = explain_failure(main, results[main.example])
     return assemble(results, main, claims, explanation)

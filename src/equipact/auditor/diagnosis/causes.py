@@ -21,9 +21,46 @@ _VECTORS = {"_linalg_eigh": {1: -1}, "linalg_eig": {1: -1}, "_linalg_svd": {0: -
 _POINTWISE = (
     "relu abs clamp hardtanh sigmoid tanh silu gelu elu leaky_relu softplus exp mish pow sqrt"
 )
+_IRREGULAR = {
+    "layout": (
+        "This operation leaves entries in another order, or with other signs, than the code after "
+        "it assumes.",
+        "Check the order of components and axes here, and that later code undoes any change of it.",
+    ),
+    "sign": (
+        "This quantity changes sign with handedness, as a cross product or the signed volume of a "
+        "cell does, and its sign reaches the output.",
+        "Take the absolute value of a volume, and use a cross product only in even numbers. If the "
+        "model is meant to tell mirror images apart, declare a group without mirrors.",
+    ),
+    "undo": (
+        "A branch of an average over poses is not moved back as the output's law requires.",
+        "Apply the inverse element to that branch: to its pixels, and to the signs and order of "
+        "its channels.",
+    ),
+    "position": (
+        "Constants that differ from place to place, such as coordinates, join the features here.",
+        "Leave these channels out, or claim no symmetry that moves them.",
+    ),
+    "result": (
+        "The output keeps its size, but does not transform as declared. It is made here.",
+        "Look for a missing step that puts components, signs or a frame back.",
+    ),
+}
 _SIGN_MATTERS = 1e-4  # a defect above float32's rounding
 _SOLVER_RESULTS = 2  # the trace may flag any of a solver's three results first
 _ALIASING_LEFT = 0.02  # without the nonlinearity, only the quadrature's own error remains
+
+
+def leak_between_graphs(failure: Failure) -> Diagnosis | None:
+    """The search found this failure by moving some graphs of a batch and not the others."""
+    if failure.baseline.inputs.moving is None:
+        return None
+    return Diagnosis(
+        "operation",
+        "The graphs of a batch are mixed: moving one of them changes the output for another.",
+        "Take each mean, maximum and neighbour search within one graph, by the batch index.",
+    )
 
 
 def eigenvector_sign(failure: Failure) -> Diagnosis | None:
@@ -111,11 +148,21 @@ def aliasing(failure: Failure) -> Diagnosis | None:
     return None
 
 
+def irregular_law(failure: Failure) -> Diagnosis | None:
+    """Describe a fault that changes no norm, and that the trace found from the entries."""
+    if failure.root is None or failure.root.kind not in _IRREGULAR:
+        return None
+    return Diagnosis("operation", *_IRREGULAR[failure.root.kind])
+
+
 def operation(failure: Failure) -> Diagnosis:
     """No other cause was shown, so describe the operation that the trace found."""
     g, op = failure.g, failure.root.node.op.rstrip("_") if failure.root else ""
     who = "This operation" if op else "The model"
-    if g.permutations:
+    if failure.root and failure.root.node.place.forward:
+        reason = "The fault is in the backward pass: the gradient does not transform as the input."
+        remedy = "Check hand-written gradients, hooks and `detach` with torch.autograd.gradcheck."
+    elif g.permutations:
         reason = f"{who} depends on the order or the index of the items."
         remedy = "Combine items with a sum, mean or maximum, and give no item a weight of its own."
     elif g.translation is not None:

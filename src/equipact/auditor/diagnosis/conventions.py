@@ -42,7 +42,10 @@ _REWRITES = {
 
 @dataclass(frozen=True)
 class Convention:
-    """`convert(law, value, sign)` goes to the contract's convention with 1, and back with -1."""
+    """`convert(law, value, sign)` goes to the contract's convention with 1, and back with -1.
+
+    `remedy` completes "If that is meant, ...".
+    """
 
     convert: Callable[[Law, Any, int], Any]
     reason: str
@@ -81,7 +84,8 @@ def wrong_convention(failure: Failure) -> Diagnosis | None:
         if failure.finding.cause != "tie" and (
             fit := next(filter(fits, _candidates(baseline)), None)
         ):
-            return Diagnosis("contract", fit.reason, fit.remedy, has_line=False)
+            remedy = f"If that is meant, {fit.remedy}. If not, mend that convention in the code."
+            return Diagnosis("contract", fit.reason, remedy)
     return None
 
 
@@ -94,14 +98,14 @@ def _candidates(baseline: Baseline) -> Iterator[Convention]:
             yield Convention(
                 _on_fields(group, "unsigned", lambda x, sign, _, by=step: x.roll(sign * by, -1)),
                 "The model is exact if its quaternions have w at the other end.",
-                "Declare them with the other order (wxyz or xyzw), or mend the code's order.",
+                "declare them with the other order (wxyz or xyzw)",
             )
     if any(kind.manifold for kind in kinds):
         yield Convention(
             _on_fields(group, "manifold", lambda x, _, field: field.inverse(x)),
             "The model is exact if its orientations map the world to the body. In the contract "
             "they map the body to the world, with its axes as columns.",
-            "If that is meant, audit a function that inverts each one going in and out.",
+            "audit a function that inverts each one going in and out",
         )
     if any(kind.on_canvas for kind in kinds):
         for half in (0.5, -0.5):
@@ -109,7 +113,7 @@ def _candidates(baseline: Baseline) -> Iterator[Convention]:
                 _on_fields(group, "on_canvas", lambda x, sign, _, by=half: x + sign * by),
                 f"The model is exact if {half:+} px is added to its coordinates. A `box` is "
                 "measured from the image's corner, and a `keypoint` from the first pixel's centre.",
-                "Mend that half pixel in the code, or if it is meant, add it in a function.",
+                "audit a function that adds that half pixel",
             )
     if group.dim != 2 or not (canvas := baseline.inputs.canvas):
         return
@@ -117,7 +121,7 @@ def _candidates(baseline: Baseline) -> Iterator[Convention]:
         yield Convention(
             _y_flipped,
             "The model is exact if y runs up, as in e2cnn and escnn. In `image` it runs down.",
-            "Audit a function that reverses the rows, .flip(-2), of each image in and out.",
+            "audit a function that reverses the rows, .flip(-2), of each image in and out",
         )
     if any(law.traits.position for law in laws):
         width, height = canvas
@@ -160,6 +164,6 @@ def _from_a_corner(x: float, y: float) -> Convention:
         centred,
         "The model is exact if points are measured from a corner. A `point` beside an image is "
         "measured from its centre.",
-        f"Audit a function that subtracts ({x:g}, {y:g}) from points that come out, and adds it "
-        "to those that go in.",
+        f"audit a function that subtracts ({x:g}, {y:g}) from points that come out, and adds it "
+        "to those that go in",
     )

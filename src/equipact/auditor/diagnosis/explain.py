@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from equipact.auditor.diagnosis import causes, conventions, pixel_grid, plot_data, redeclare
 from equipact.auditor.diagnosis.failure import Diagnosis, Failure
 from equipact.auditor.diagnosis.subgroups import remaining_symmetry
-from equipact.auditor.diagnosis.suspects import suspects_of
+from equipact.auditor.diagnosis.suspects import distinct, suspects_of
 from equipact.auditor.report.records import Attempt, Cause, Layer, Suspect, WitnessPlot
+from equipact.auditor.tracing.draws import drawing_lines
 from equipact.auditor.verdicts.example import ExampleResult
 from equipact.auditor.verdicts.findings import Finding
 from equipact.errors import ModelError
@@ -18,6 +19,7 @@ from equipact.errors import ModelError
 CAUSES: tuple[Callable[[Failure], Diagnosis | None], ...] = (
     conventions.rewritten_input,
     pixel_grid.off_grid_rotation,
+    causes.leak_between_graphs,
     redeclare.wrong_law,
     conventions.wrong_convention,
     causes.eigenvector_sign,
@@ -25,6 +27,7 @@ CAUSES: tuple[Callable[[Failure], Diagnosis | None], ...] = (
     causes.grey_level_rounding,
     causes.aliasing,
     pixel_grid.sampling,
+    causes.irregular_law,
     causes.operation,
 )
 _REMEDIES: dict[Cause | None, str] = {
@@ -60,6 +63,9 @@ class Explanation:
 
 def explain_failure(main: Finding, example: ExampleResult) -> Explanation:
     """`main` is the failure that the report leads with, and `example` is where it was found."""
+    if main.witness is None:
+        lines = drawing_lines(main.baseline, main.output) if main.cause == "random" else []
+        return replace(Explanation.without_search(main), suspects=distinct(lines))
     failure, found = Failure(main, example.probes), Explanation.without_search(main)
     try:
         found = replace(found, plot=plot_data.witness_plot(main), sweep=plot_data.sweep(main))
@@ -74,6 +80,8 @@ def explain_failure(main: Finding, example: ExampleResult) -> Explanation:
         if answer.has_line:
             suspects, location = suspects_of(failure, answer, example.findings), failure.location
             found = replace(found, suspects=suspects, layers=tuple(location.layers))
+            if answer.node is None and (root := failure.root) and root.evidence:
+                found = replace(found, notes=(*found.notes, f"Suspect confirmed: {root.evidence}"))
             if location.obstacle:
                 note = f"The trace is {'incomplete' if suspects else 'empty'}: {location.obstacle}."
                 found = replace(found, notes=(*found.notes, note))

@@ -45,6 +45,8 @@ def sampling(failure: Failure) -> Diagnosis | None:
     root = failure.root
     if root is None or not failure.baseline.inputs.images:
         return None
+    if root.kind != "norm" and not _samples_pixels(root.node):
+        return None
     sampler = next((node for node in root.followers[:_ONE_LAYER] if _samples_pixels(node)), None)
     strided = next((node for node in root.followers[:_ONE_LAYER] if _stride(node) > 1), None)
     if sampler is None:

@@ -22,7 +22,7 @@ from equipact.auditor.runner.outputs import Outputs
 from equipact.auditor.verdicts.baseline import Baseline
 from equipact.auditor.verdicts.findings import examine_in_one_setting
 from equipact.auditor.verdicts.offgrid import is_off_grid
-from equipact.contracts import Contract
+from equipact.contracts import Contract, presets
 from equipact.contracts.leaves import Laws, Leaf, flatten, number_kind
 from equipact.errors import EquipactError
 from equipact.groups import Element
@@ -75,14 +75,46 @@ def wrong_law(failure: Failure) -> Diagnosis | None:
                 Baseline(baseline.runner, inputs, baseline.setting), exact
             )
             if all(finding.verdict == "holds" for finding in again if finding.output == name):
-                leaf = change.leaf
-                return Diagnosis(
-                    "contract",
-                    f"The model is exact if {leaf.name} is {change.law} and not {leaf.law}.",
-                    f"Declare {leaf.name} as {change.law}, if that is what it is meant to be.",
-                    has_line=False,
-                )
+                return _both_readings(change, baseline.inputs.contract)
     return None
+
+
+def _both_readings(change: Change, contract: Contract) -> Diagnosis:
+    """No experiment can tell whether the declaration or the code is what was meant."""
+    name, law = change.leaf.name, change.leaf.law
+    reason = f"The model is exact if {name} is {change.law} and not {law}."
+    repair = _repair(law, change.law)
+    if _is_physical(change.leaf, contract):
+        return Diagnosis(
+            "operation", f"{reason} Physics fixes that law.", f"Mend the code: {repair}."
+        )
+    if change.leaf.side == "inputs":
+        repair = f"it treats that input as {change.law}"
+    return Diagnosis(
+        "contract",
+        reason,
+        f"If that is meant, declare {name} as {change.law}. If {law} is meant, the code is "
+        f"wrong: {repair}.",
+    )
+
+
+def _repair(meant: Law, found: Law) -> str:
+    if meant.without_parity() == found.without_parity():
+        return "look for a signed volume or a cross product too many or too few"
+    if meant.traits.pixels and found.traits.pixels:
+        return "its channels must change sign or order when the image is flipped or rotated"
+    if meant.traits.position != found.traits.position:
+        return "look for a centre that is subtracted and not added back, or added to a direction"
+    if meant.axes != found.axes:
+        return "check the order of its axes, and any sort that is not undone"
+    return f"look for the missing step that makes it {meant}"
+
+
+def _is_physical(leaf: Leaf, contract: Contract) -> bool:
+    """Whether this is a quantity of the `potential` preset, declared as the preset does."""
+    laws = getattr(presets.potential(), leaf.side)
+    named = bool(leaf.path) and leaf.path[-1] in laws and laws[leaf.path[-1]].bare == leaf.law.bare
+    return named and (bool(contract.claims) or leaf.path[-1] in ("energy", "forces", "stress"))
 
 
 def _promising_changes(baseline: Baseline, g: Element, name: str, error: float) -> Iterator[Change]:

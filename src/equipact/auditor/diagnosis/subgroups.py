@@ -12,7 +12,7 @@ from equipact.errors import EquipactError
 from equipact.groups import Element, Group, product
 from equipact.groups.closure import fingerprint
 from equipact.groups.element import Array
-from equipact.groups.subgroups import group_text, largest_subgroup
+from equipact.groups.subgroups import group_text, largest_subgroup, rotation_subgroup
 from equipact.laws.arrays import norm
 
 _ANOTHER_INPUT = 2.0  # in spacings: far enough for another point to be the outermost
@@ -20,12 +20,24 @@ _ANOTHER_INPUT = 2.0  # in spacings: far enough for another point to be the oute
 
 def remaining_symmetry(main: Finding, findings: Sequence[Finding]) -> str | None:
     """The largest subgroup that holds for every output of the failing example, if known."""
-    if main.baseline.is_discrete_choice(main.output) or any(
-        finding.witness and finding.witness.element.rewrite for finding in findings
-    ):
+    rewritten = any(finding.witness and finding.witness.element.rewrite for finding in findings)
+    if main.baseline.is_discrete_choice(main.output) or main.baseline.inputs.moving or rewritten:
         return None
     subgroup = surviving_group(main, findings, main.baseline.group.factors)
+    if subgroup is not None and _has_no_less(subgroup, main):
+        return None
     return "none" if subgroup is None else group_text(subgroup)
+
+
+def _has_no_less(subgroup: Group, main: Finding) -> bool:
+    """Whether sampling kept the very factor that failed: the fault shows in rare poses only."""
+    group = main.baseline.group
+    if set(map(str, subgroup.factors)) == set(map(str, group.factors)):
+        return True
+    return main.factor.kind == "rotation" and any(
+        str(part) in (str(group.linear), *map(str, rotation_subgroup(group.linear)))
+        for part in subgroup.factors
+    )
 
 
 def surviving_group(

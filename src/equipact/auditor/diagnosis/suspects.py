@@ -1,6 +1,6 @@
 """The lines that a report names, the likeliest first."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from equipact.auditor.diagnosis.failure import Diagnosis, Failure
@@ -28,10 +28,15 @@ def suspects_of(
         for other in map(Failure, others[:_MAX_FURTHER_TRACES]):
             strong = [root for root in other.location.roots if not root.node.is_view]
             suspects += _from_trace(other, replace(other.location, roots=strong))
-    distinct: dict[tuple[str, str, int], Suspect] = {}
+    return distinct(suspects)
+
+
+def distinct(suspects: Iterable[Suspect]) -> tuple[Suspect, ...]:
+    """The first few, one for each line of each module."""
+    by_line: dict[tuple[str, str, int], Suspect] = {}
     for suspect in suspects:
-        distinct.setdefault((suspect.module, suspect.file, suspect.line), suspect)
-    return tuple(distinct.values())[:_MAX_SUSPECTS]
+        by_line.setdefault((suspect.module, suspect.file, suspect.line), suspect)
+    return tuple(by_line.values())[:_MAX_SUSPECTS]
 
 
 def _from_trace(failure: Failure, location: Location) -> list[Suspect]:
@@ -40,17 +45,25 @@ def _from_trace(failure: Failure, location: Location) -> list[Suspect]:
     sound = check_typed_layers(baseline, location.g) if failure.budget.typed_layers else {}
     failing = [path for path, holds in sound.items() if not holds]
     innermost = [p for p in failing if not any(q != p and _within(q, p) for q in failing)]
-    nodes = [root.node for root in location.roots]
     cleared = [path for path, holds in sound.items() if holds]
-    blamed = [n for n in nodes if not any(_within(n.place.module, path) for path in cleared)]
-    ordered = [(n.order, n.place.suspect(n.op)) for n in (blamed if blamed or innermost else nodes)]
+    roots = [
+        root
+        for root in location.roots
+        if root.evidence or not any(_within(root.node.place.module, path) for path in cleared)
+    ]
+    roots = roots if roots or innermost else location.roots
+    suspects = [root.node.place.suspect(root.node.op) for root in roots]
     modules = {path: module for module, path in baseline.runner.weights.names.items()}
+    earlier: list[Suspect] = []
     for path in innermost:
         inside = [node.order for node in location.ancestors if _within(node.place.module, path)]
-        if inside and not any(_within(suspect.module, path) for _, suspect in ordered):
-            place = definition_place(modules[path], path)
-            ordered.append((inside[-1], place.suspect(f"{type(modules[path]).__name__}.forward")))
-    return [suspect for _, suspect in sorted(ordered, key=lambda pair: pair[0])]
+        if inside and not any(_within(suspect.module, path) for suspect in (*earlier, *suspects)):
+            is_first = roots and not roots[0].evidence and inside[-1] < roots[0].node.order
+            name = f"{type(modules[path]).__name__}.forward"
+            (earlier if is_first else suspects).append(
+                definition_place(modules[path], path).suspect(name)
+            )
+    return earlier + suspects
 
 
 def _within(path: str, ancestor: str) -> bool:

@@ -5,7 +5,7 @@ keep its norm whatever its layout.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from equipact.laws.arrays import (
 )
 
 _SAMPLES = 256
+_ROWS, _EQUAL_ROWS = 64, 1e-2  # a normalisation's epsilon leaves rows this far from one length
 _SMALL_DRIFT = 0.01  # a larger change of the entries may be a sound rotation
 _SECOND_ORDER, _FLOAT64_NORM = 10, 1e-14  # a drift that cancels changes the norm by its square
 
@@ -27,6 +28,8 @@ class Fingerprint:
     """`distance` is to the same tensor for another input: it sees `abs`, which keeps the norm.
 
     `moment` is the spread of an image's energy about its centre: it sees one-sided padding.
+    A `normalised` tensor has the same norm whatever went into it. `checksum` sees the order of
+    whole numbers.
     """
 
     norm: float
@@ -35,6 +38,8 @@ class Fingerprint:
     samples: Tensor | None = None
     distance: float | None = None
     moment: float | None = None
+    normalised: bool = False
+    checksum: int | None = None
 
 
 def magnitude(tensor: Tensor) -> float:
@@ -50,7 +55,10 @@ def take(tensor: Tensor, g: Element, reorders: bool) -> Fingerprint:
         whole = tensor.flatten().long()
         if reorders and tensor.dtype not in (torch.bool, torch.uint8):
             whole = whole.unique(return_counts=True)[1]
-        return Fingerprint(magnitude(whole.double()), tensor.numel(), 0.0)
+        found = Fingerprint(magnitude(whole.double()), tensor.numel(), 0.0)
+        if not reorders:
+            found.checksum = int((whole * torch.arange(len(whole), device=whole.device)).sum())
+        return found
     found = Fingerprint(magnitude(tensor), tensor.numel(), epsilon(tensor))
     if (g.translation is not None or g.matrix is not None) and not tensor.is_complex():
         places = torch.arange(min(_SAMPLES, tensor.numel()), device=tensor.device)
@@ -64,6 +72,15 @@ def moment(image: Tensor) -> float:
     energy = image.abs().double().square().reshape(-1, *image.shape[-2:]).sum(0).cpu().numpy()
     offsets = np.indices(energy.shape).T - (np.array(energy.shape) - 1) / 2
     return float(np.sqrt((energy.T * (offsets**2).sum(-1)).sum()))
+
+
+def is_normalised(op: str, tensor: Tensor) -> bool:
+    if op.endswith("_norm") and op != "linalg_vector_norm":
+        return True
+    if op not in ("div", "mul") or tensor.ndim < 2 or not tensor.is_floating_point():
+        return False
+    rows = tensor[(0,) * (tensor.ndim - 2)][:_ROWS].float().norm(dim=-1)
+    return len(rows) > 1 and bool(rows.max() - rows.min() < _EQUAL_ROWS * rows.max())
 
 
 def signed_change(before: Fingerprint, after: Fingerprint, g: Element) -> float:
@@ -87,6 +104,11 @@ def mismatch(before: Fingerprint, after: Fingerprint, g: Element) -> float:
         spread = max(scale, before.distance, after.distance) or 1.0
         found = max(found, abs(before.distance - after.distance) / spread)
     return found
+
+
+def norm_mismatch(before: Fingerprint, after: Fingerprint, g: Element) -> float:
+    """As `mismatch`, but blind to a frame or an order of rows that depends on the input."""
+    return mismatch(replace(before, distance=None), after, g)
 
 
 def hidden_drift(before: Fingerprint, after: Fingerprint, g: Element) -> float:

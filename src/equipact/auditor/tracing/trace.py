@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -13,20 +13,24 @@ from torch import Tensor, nn
 from equipact.auditor.runner.dispatch import (
     Handler,
     Operation,
+    as_plain_tensors,
     intercepting,
+    is_dense,
     run_unchanged,
     tensors_in,
 )
 from equipact.auditor.tracing import fingerprints
 from equipact.auditor.tracing.fingerprints import Fingerprint
-from equipact.auditor.tracing.source import Place, current_place
+from equipact.auditor.tracing.source import Place, Places
 from equipact.contracts.containers import children
 from equipact.groups import Element
+from equipact.laws.arrays import epsilon
 
 Key: TypeAlias = tuple[Place, str, bool, int]
+Edit: TypeAlias = Callable[[Tensor, Tensor | None], Tensor | None]
+"""`edit(result, operand)` gives another result, or None. The operand has the result's shape."""
 
 INPUT, FOREIGN, DECISION = "input", "array from outside torch", "_local_scalar_dense"
-_KEPT_BYTES = 32 * 2**20
 _MAX_WRITERS = 64  # of one tensor: a loop over its rows would make the graph quadratic
 _UNINITIALISED = ("empty", "new_empty")
 _SHAPE_ONLY = ("new_zeros", "new_ones", "new_full")
@@ -39,7 +43,11 @@ class StopTrace(BaseException):
 
 @dataclass(eq=False)
 class Node:
-    """One tensor. `key` finds its twin in another call; `settings` are the plain arguments."""
+    """One tensor. `key` finds its twin in another call; `settings` are the plain arguments.
+
+    `cuts_gradient` marks a result that autograd does not follow, of an operand that it did.
+    `autograd_node` is the same for an operation and for its part of the backward pass.
+    """
 
     key: Key
     order: int
@@ -48,6 +56,9 @@ class Node:
     is_view: bool = False
     settings: dict[str, Any] = field(default_factory=dict)
     operand_shape: tuple[int, ...] = ()
+    shape: tuple[int, ...] = ()
+    cuts_gradient: bool = False
+    autograd_node: int | None = None
 
     @property
     def place(self) -> Place:
@@ -57,50 +68,63 @@ class Node:
     def op(self) -> str:
         return self.key[1]
 
+    @property
+    def is_real(self) -> bool:
+        return bool(self.fingerprint.eps)
+
 
 @dataclass
 class _Memory:
-    """The nodes for one storage: by layout, and those that made or wrote it."""
+    """The nodes for one storage: by layout, as detached, and those that made or wrote it."""
 
     views: dict[Any, Node] = field(default_factory=dict)
+    detached: dict[Any, Node] = field(default_factory=dict)
     writers: list[Node] = field(default_factory=list)
 
 
 class Trace:
     """Pass `watch` to a call. Tensors that depend on no input are left out.
 
-    With `keep`, the first tensors are kept up to a budget; a later trace that is given this one
-    as its `partner` turns them into distances, and frees them.
+    Args:
+        g: The element that fingerprints are taken for. Without it, none are taken.
+        reorders: Whether g relabels places, so that whole numbers may change with it.
+        observe: Sees each node with its tensor, and returns whether the call may end there.
+        edits: Replace results before the model sees them. `edited` lists those that were.
     """
 
     def __init__(
         self,
         names: Mapping[nn.Module, str],
         weights: set[int],
-        g: Element,
-        reorders: bool,
+        g: Element | None = None,
+        reorders: bool = False,
         *,
-        keep: bool = False,
-        partner: Trace | None = None,
-        until: Key | None = None,
+        observe: Callable[[Node, Tensor], bool] | None = None,
+        edits: Mapping[Key, Edit] | None = None,
         run: Handler = run_unchanged,
     ) -> None:
-        self.names, self.g, self.reorders = names, g, reorders
-        self.partner, self.until, self.run = partner, until, run
+        self.g, self.reorders = g, reorders
+        self.observe, self.edits, self.run = observe, edits or {}, run
         self.nodes: dict[Key, Node] = {}
         self.outputs: dict[tuple[Any, ...], Node | None] = {}
-        self.kept: dict[Key, Tensor] = {}
-        self._budget = _KEPT_BYTES if keep else 0
+        self.edited: set[Key] = set()
+        self._places = Places(names)
         self._seen: Counter[tuple[Place, str, bool]] = Counter()
         self._memory = {address: _Memory() for address in weights}
 
     def watch(self, call: Callable[[], Any], arguments: Any) -> Any:
-        for tensor in _tensors_by_path(arguments).values():
-            self._remember(tensor, self._add(Place("", "", 0), INPUT, tensor, []), fresh=True)
+        with as_plain_tensors():
+            for tensor in _tensors_by_path(arguments).values():
+                node = self._add(self._key(Place("", "", 0), INPUT), tensor, [])
+                self._remember(tensor, node, fresh=True)
         result = intercepting(self._record)(call, arguments)
-        with torch.no_grad():
+        with as_plain_tensors(), torch.no_grad():
             self.outputs = {path: self._node_of(t) for path, t in _tensors_by_path(result).items()}
         return result
+
+    def nodes_at(self, path: tuple[Any, ...]) -> list[Node]:
+        """The nodes of the tensors that the model returned at or below a path."""
+        return [node for at, node in self.outputs.items() if node and at[: len(path)] == path]
 
     def _record(self, op: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         operands = tensors_in([*args, *(v for key, v in kwargs.items() if key != "out")])
@@ -108,54 +132,89 @@ class Trace:
             operands = operands[1:]
         elif op.name.startswith(_UNINITIALISED + _SHAPE_ONLY) or op.name.endswith("_like"):
             operands = []
-        parents = [node for node in map(self._node_of, operands) if node]
+        elif op.name == "lift_fresh" and is_dense(args[0]):  # at an address that may have been used
+            self._memory.pop(_address(args[0]), None)
+        if op.name == "detach" and not args[0].requires_grad:
+            return self.run(op, args, kwargs)
+        traced = [(tensor, node) for tensor in operands if (node := self._node_of(tensor))]
+        place = self._places.current() if traced else None
+        if place and op.writes and (place, op.name, False, self._next(place, op)) in self.edits:
+            traced = [(tensor.clone(), node) for tensor, node in traced]
         result = self.run(op, args, kwargs)
         if op.name.startswith(_UNINITIALISED) and result.layout == torch.strided:
             result.zero_()
         made = [torch.tensor(result)] if op.name == DECISION else tensors_in(result)
-        place = current_place(self.names) if parents else None
-        for tensor in filter(_is_traceable, made):
+        for tensor in filter(is_dense, made):
             node = None
             if place is not None:
-                same = op.is_view and tensor.numel() == parents[0].fingerprint.count
-                same = same and tensor.dtype == operands[0].dtype and self.g.translation is None
-                node = self._add(place, op.name, tensor, parents, parents[0] if same else None)
-                node.is_view, node.operand_shape = op.is_view, tuple(operands[0].shape)
-                named = zip(op.argument_names, args, strict=False)
-                node.settings = {name: _setting(value) for name, value in named}
-                if op.name in _MOVES_PIXELS and tensor.ndim > 1:
-                    node.fingerprint.moment = fingerprints.moment(tensor)
-            self._remember(tensor, node, fresh=not (op.is_view or op.writes), written=op.writes)
-        if self.until in self.nodes or (self.partner is not None and not self.partner.kept):
-            raise StopTrace
+                key = self._key(place, op.name)
+                if (other := self._edit(key, tensor, traced, op.writes)) is not tensor:
+                    result, tensor = _with_replaced(result, tensor, other), other
+                node = self._add_result(key, op, args, tensor, traced)
+                node.operand_shape = tuple(operands[0].shape)
+            if op.name == "detach" and node and node.key not in self.edited:
+                self._memory[_address(tensor)].detached[_layout(tensor)] = node
+            else:
+                fresh = not op.writes and (not op.is_view or bool(node and node.key in self.edited))
+                self._remember(tensor, node, fresh, written=op.writes)
         return result
 
-    def _add(
-        self,
-        place: Place,
-        op: str,
-        tensor: Tensor,
-        parents: list[Node],
-        twin: Node | None = None,
-        whole: bool = False,
-    ) -> Node:
+    def _next(self, place: Place, op: Operation) -> int:
+        return self._seen[place, op.name, False] + 1
+
+    def _key(self, place: Place, op: str, whole: bool = False) -> Key:
         self._seen[place, op, whole] += 1
-        key, tensor = (place, op, whole, self._seen[place, op, whole]), tensor.detach()
+        return place, op, whole, self._seen[place, op, whole]
+
+    def _edit(
+        self, key: Key, tensor: Tensor, traced: list[tuple[Tensor, Node]], in_place: bool
+    ) -> Tensor:
+        if key not in self.edits:
+            return tensor
+        alike = (t for t, _ in traced if t.shape == tensor.shape and t.dtype == tensor.dtype)
+        other = self.edits[key](tensor, next(alike, None))
+        if other is None or other.shape != tensor.shape:
+            return tensor
+        self.edited.add(key)
+        return (tensor if in_place else torch.empty_like(tensor)).copy_(other)
+
+    def _add_result(
+        self,
+        key: Key,
+        op: Operation,
+        args: tuple[Any, ...],
+        tensor: Tensor,
+        traced: list[tuple[Tensor, Node]],
+    ) -> Node:
+        operand, parent = traced[0]
+        same = op.is_view and tensor.numel() == operand.numel() and tensor.dtype == operand.dtype
+        same = same and not (self.g and self.g.translation is not None) and key not in self.edited
+        node = self._add(key, tensor, [node for _, node in traced], parent if same else None)
+        named = zip(op.argument_names, args, strict=False)
+        node.is_view, node.settings = op.is_view, {name: _setting(value) for name, value in named}
+        node.autograd_node = self._places.autograd_node
+        unrecorded = op.name in ("detach", DECISION) or not torch.is_grad_enabled()
+        node.cuts_gradient = unrecorded and any(t.requires_grad for t, _ in traced)
+        if self.g is not None and not same:
+            node.fingerprint.normalised = fingerprints.is_normalised(op.name, tensor)
+            if op.name in _MOVES_PIXELS and tensor.ndim > 1:
+                node.fingerprint.moment = fingerprints.moment(tensor)
+        return node
+
+    def _add(self, key: Key, tensor: Tensor, parents: list[Node], twin: Node | None = None) -> Node:
+        tensor = tensor.detach()
         if twin:  # a reshaped view has its parent's fingerprint, distance included
             fingerprint = twin.fingerprint
-        elif self.partner is not None:
-            fingerprint = Fingerprint(0.0, tensor.numel(), 0.0)
-            first = self.partner.kept.pop(key, None)
-            if first is not None and first.shape == tensor.shape:
-                distance = fingerprints.magnitude(first - tensor)
-                self.partner.nodes[key].fingerprint.distance = distance
+        elif self.g is None:
+            fingerprint = Fingerprint(0.0, tensor.numel(), epsilon(tensor))
         else:
             fingerprint = fingerprints.take(tensor, self.g, self.reorders)
-            if fingerprint.eps and self._budget > 0:
-                self._budget -= tensor.nbytes
-                self.kept[key] = tensor.clone()
-        self.nodes[key] = Node(key, len(self.nodes), parents, fingerprint)
-        return self.nodes[key]
+        node = Node(key, len(self.nodes), parents, fingerprint, shape=tuple(tensor.shape))
+        self.nodes[key] = node
+        # An exception on a device's backward thread can abort the process.
+        if self.observe and self.observe(node, tensor) and not node.place.forward:
+            raise StopTrace
+        return node
 
     def _remember(
         self, tensor: Tensor, node: Node | None, fresh: bool, written: bool = False
@@ -165,32 +224,47 @@ class Trace:
         memory = self._memory.setdefault(_address(tensor), _Memory())
         if written:
             memory.views.clear()
+            memory.detached.clear()
         if node:
             memory.views[_layout(tensor)] = node
             if fresh or written:
                 memory.writers.append(node)
 
     def _node_of(self, tensor: Tensor) -> Node | None:
-        if not _is_traceable(tensor):
+        if not is_dense(tensor):
             return None
-        memory = self._memory.get(_address(tensor))
+        memory, layout = self._memory.get(_address(tensor)), _layout(tensor)
         if memory is None:
-            node = self._add(current_place(self.names), FOREIGN, tensor, [])
+            node = self._add(self._key(self._places.current(), FOREIGN), tensor, [])
             self._remember(tensor, node, fresh=True)
             return node
-        if _layout(tensor) not in memory.views and memory.writers:
+        # Autograd also detaches what it saves, and the model goes on with the attached tensor.
+        if layout in memory.detached and not tensor.requires_grad:
+            return memory.detached[layout]
+        if layout not in memory.views and memory.writers:
             # Written piece by piece: the whole may be sound though no piece is.
             last = memory.writers[-1]
-            whole = self._add(
-                last.place, last.op, tensor, memory.writers[-_MAX_WRITERS:], whole=True
-            )
-            memory.views[_layout(tensor)] = whole
-        return memory.views.get(_layout(tensor))
+            key = self._key(last.place, last.op, whole=True)
+            self._edit(key, tensor.detach(), [], in_place=True)
+            memory.views[layout] = self._add(key, tensor, memory.writers[-_MAX_WRITERS:])
+        return memory.views.get(layout)
 
 
-def _is_traceable(tensor: Tensor) -> bool:
-    plain = type(tensor) in (Tensor, nn.Parameter) and tensor.layout == torch.strided
-    return plain and not tensor.is_nested and not tensor.is_meta and tensor.numel() > 0
+def ancestors_of(ends: Iterable[Node], through: Callable[[Node], bool] | None = None) -> list[Node]:
+    """The ends and all that they were made from, in order. `through` picks parents to follow."""
+    found = set(ends)
+    waiting = list(found)
+    while waiting:
+        new = set(filter(through, set(waiting.pop().parents) - found))
+        found |= new
+        waiting += new
+    return sorted(found, key=lambda node: node.order)
+
+
+def _with_replaced(result: Any, tensor: Tensor, other: Tensor) -> Any:
+    if isinstance(result, list | tuple):
+        return type(result)([other if part is tensor else part for part in result])
+    return other if isinstance(result, Tensor) else other.item()
 
 
 def _address(tensor: Tensor) -> int:
@@ -209,6 +283,6 @@ def _setting(value: Any) -> Any:
 
 def _tensors_by_path(value: Any, path: tuple[Any, ...] = ()) -> dict[tuple[Any, ...], Tensor]:
     if isinstance(value, Tensor):
-        return {path: value} if _is_traceable(value) else {}
+        return {path: value} if is_dense(value) else {}
     parts = (children(value) or {}).items()
     return {p: t for key, part in parts for p, t in _tensors_by_path(part, (*path, key)).items()}
