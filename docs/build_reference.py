@@ -34,7 +34,7 @@ RETURNED = (
     "CostReport DataReport Discovery Evaluation ImageSet Measurement Report RolloutReport Run "
     "Structure SweepPoint"
 )
-PRIVATE_ATTRIBUTES = "file recipe rows sketch store thumbnails"
+PRIVATE_ATTRIBUTES = "file path recipe rows sketch store thumbnails"
 
 
 def public_objects():

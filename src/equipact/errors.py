@@ -27,6 +27,10 @@ class InputError(EquipactError, ValueError):
     """A file, option or argument cannot be used."""
 
 
+class MemoryLimitError(InputError):
+    """The work needs more memory than there is."""
+
+
 class MissingExtraError(EquipactError, ImportError):
     """An optional dependency is not installed."""
 
@@ -44,6 +48,26 @@ def users_code(name: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise ModelError(f"{name} raised {type(error).__name__}: {error}") from error
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """Torch raises a plain RuntimeError on the CPU, and this module must not import torch."""
+    signs = ("CPUAllocator", "bad_alloc", "out of memory")
+    if isinstance(error, RuntimeError):
+        return type(error).__name__ == "OutOfMemoryError" or any(s in str(error) for s in signs)
+    return isinstance(error, MemoryError)
+
+
+@contextmanager
+def explaining_memory_errors(doing: str, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        # A reader or `users_code` may have taken it for a fault of the file or of the model.
+        cause = error.__cause__ if isinstance(error, InputError | ModelError) else None
+        if is_out_of_memory(error) or is_out_of_memory(cause):
+            raise MemoryLimitError(f"Out of memory while {doing}. {remedy}") from None
+        raise
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

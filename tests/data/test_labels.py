@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from equipact.data import Structure
+from equipact.data import Structure, read_structures
 from equipact.data.labels import with_labels
 from equipact.errors import InputError
 
@@ -46,7 +46,7 @@ def test_rows_find_their_structures_however_the_table_was_saved(tmp_path, text):
 
 
 def test_the_frames_of_one_file_take_rows_in_order(tmp_path):
-    assert labelled(tmp_path, "smiles,gap\nC,1\nO,2\n", ["all.xyz"] * 2) == [1, 2]
+    assert labelled(tmp_path, "method,gap\nPBE,1\nPBE,2\n", ["all.xyz"] * 2) == [1, 2]
     assert labelled(tmp_path, "gap\n1\n2\n", ["all.xyz"] * 2) == [1, 2]
     with pytest.raises(InputError, match="1 rows for 2 frames"):
         labelled(tmp_path, "gap\n1\n", ["all.xyz"] * 2)
@@ -87,3 +87,68 @@ def test_components_are_taken_by_name(tmp_path):
 def test_a_faulty_table_names_the_cause(tmp_path, text, message):
     with pytest.raises(InputError, match=message):
         labelled(tmp_path, text)
+
+
+def joined(tmp_path, comments, table, name="a.xyz"):
+    if name.endswith(".sdf"):
+        atoms = "  1  0  0  0  0  0  0  0  0  0999 V2000\n    0.0000    0.0000    0.0000 C   0  0\n"
+        parts = (comment.partition("|") for comment in comments)
+        text = "".join(f"{title}\n\n\n{atoms}M  END\n{rest}\n\n$$$$\n" for title, _, rest in parts)
+    else:
+        text = "".join(f"1\n{comment}\nH 0 0 0\n" for comment in comments)
+    (tmp_path / name).write_text(text)
+    (tmp_path / "a.csv").write_text(table)
+    return with_labels(list(read_structures(tmp_path / name)), tmp_path / "a.csv", "gap")
+
+
+NAMES, BY_NAME = ["water", "ammonia", "methane"], "name,gap\nammonia,2\nmethane,3\nwater,1\n"
+
+
+@pytest.mark.parametrize(
+    ("comments", "table", "name"),
+    [
+        (NAMES, BY_NAME, "a.xyz"),
+        (NAMES, BY_NAME, "a.sdf"),
+        ([f"name={n}" for n in NAMES], BY_NAME.title().replace("Name", "Molecule"), "a.xyz"),
+        ([f"{n}, B3LYP/6-31G*" for n in NAMES], BY_NAME, "a.xyz"),
+        ([f'{n}=T pbc="F F F"' for n in NAMES], BY_NAME, "a.xyz"),
+        ([f"|> <CID>\n{n}" for n in (962, 222, 297)], "cid,gap\n222,2\n297,3\n962,1\n", "a.sdf"),
+        (["id=7", "id=3", "id=5"], "mol_id,gap\n3.0,2\n5.0,3\n7.0,1\n", "a.xyz"),
+        (["id=1", "id=2", "id=3"], "Compound ID,gap\n002,2\n003,3\n001,1\n", "a.xyz"),
+        (["zinc=70", "zinc=30", "zinc=50"], "entry,gap\n30,2\n50,3\n70,1\n9,9\n", "a.xyz"),
+        (["962", "222", "297"], "pubchem,gap\n222,2\n297,3\n962,1\n", "a.sdf"),
+        (["Co", "CO", "C=O"], "smiles,gap\nCO,2\nC=O,3\nCo,1\n", "a.xyz"),
+        (["n=3", "n=1", "n=2"], ",rank,gap\n0,1,1\n1,2,2\n2,3,3\n", "a.xyz"),
+    ],
+    ids=range(12),
+)
+def test_rows_join_on_titles_comments_and_ids(tmp_path, comments, table, name):
+    assert [s.label("gap") for s in joined(tmp_path, comments, table, name)] == [1, 2, 3]
+
+
+def test_conformers_share_a_row(tmp_path):
+    frames = joined(tmp_path, ["water", "ammonia", "water"], BY_NAME)
+    assert [frame.label("gap") for frame in frames] == [1, 2, 1]
+
+
+@pytest.mark.parametrize(
+    ("comments", "table", "message"),
+    [
+        (["", "", ""], BY_NAME, "'name' looks like a key.*'ammonia'"),
+        (NAMES, "x,gap\nNH3,2\nCH4,3\nH2O,1\n", "'x' looks like a key.*title 'water'"),
+        (NAMES, "cid,gap\n222,2\n297,3\n962,1\n", "'cid' looks like a key"),
+        (["", "", ""], ",gap\n1,2\n2,3\n0,1\n", "'column 1' looks like a key"),
+        (NAMES, BY_NAME.replace("water", "H2O"), "no row for .*frame 1.*lacks 'water'"),
+        (["id=7", "id=3", "id=5"], "mol_id,gap\n3,2\n5,3\n8,1\n", "lacks '7'"),
+    ],
+    ids=range(6),
+)
+def test_a_key_that_cannot_be_matched_is_refused(tmp_path, comments, table, message):
+    with pytest.raises(InputError, match=message):
+        joined(tmp_path, comments, table)
+
+
+def test_going_by_order_is_said_and_a_heading_may_state_the_unit(tmp_path, caplog):
+    frames = joined(tmp_path, NAMES, "Gap (Ha),charge\n1,0\n2,1\n3,-1\n")
+    assert [(s.label("gap"), s.units["gap"]) for s in frames] == [(1, "Ha"), (2, "Ha"), (3, "Ha")]
+    assert "no key column, so its rows are taken in order" in caplog.text

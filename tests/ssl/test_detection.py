@@ -9,7 +9,7 @@ import equipact as eq
 from equipact.ssl import build_encoder
 from equipact.ssl.evaluation import detection
 from equipact.ssl.evaluation.feature_maps import feature_map, find_stage
-from equipact.ssl.evaluation.voc import read_voc
+from equipact.ssl.evaluation.voc import Box, Scene, Scenes, read_voc
 
 COLOURS = {"red": (255, 0, 0), "blue cell": (0, 0, 255)}
 
@@ -137,3 +137,17 @@ def test_any_lists_decide_the_split(voc, lists):
     scenes = read_voc(voc)
     for part, expected in ((scenes.train, range(14)), (scenes.test, range(14, 20))):
         assert sorted(int(scene.image.stem.split()[1]) for scene in part) == [*expected]
+
+
+def test_only_a_box_that_overlaps_a_difficult_one_is_excused():
+    boxes = [Box("cat", (0, 0, 10, 10), False), Box("cat", (100, 100, 200, 200), True)]
+    scenes = Scenes([], [Scene(None, boxes)], ["cat"])
+
+    def ap(*guesses):
+        corners = torch.tensor([*guesses, boxes[0].corners], dtype=torch.float32)
+        found = {"boxes": corners, "labels": torch.ones(len(corners), dtype=torch.int64)}
+        scores = torch.linspace(0.9, 0.1, len(corners))
+        return detection.average_precision([{**found, "scores": scores}], scenes).ap
+
+    assert ap() == ap(boxes[1].corners, boxes[1].corners) == pytest.approx(100)
+    assert ap((150, 150, 160, 160)) == pytest.approx(50)  # IoU 0.01, and ranked first.

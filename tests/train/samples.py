@@ -31,9 +31,9 @@ def write_molecules(path, count=12, **options):
     return path
 
 
-def write_particles(path, count=20, particles=3, dim=3, **extra):
+def write_particles(path, count=20, particles=3, dim=3, seed=0, **extra):
     """Systems in which each particle coasts, and is pulled towards the centre."""
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     x, v = rng.normal(size=(2, count, particles, dim))
     y = x + v - 0.3 * (x - x.mean(1, keepdims=True))
     charge = rng.choice([-1.0, 1.0], (count, particles))

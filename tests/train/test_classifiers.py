@@ -10,9 +10,10 @@ from scipy import ndimage
 import equipact as eq
 from equipact.errors import InputError
 from equipact.train import evaluate, open_run, predict, train
+from equipact.train.configs.images import ClassifyConfig, RotatedDigitsConfig
 from equipact.train.recipes.classifier import rotated, scores
-from equipact.train.recipes.classify import Classify, ClassifyConfig
-from equipact.train.recipes.rotated_digits import RotatedDigits, RotatedDigitsConfig
+from equipact.train.recipes.classify import Classify
+from equipact.train.recipes.rotated_digits import RotatedDigits
 
 pytestmark = pytest.mark.usefixtures("no_curve")
 QUICK = {"audit": False, "progress": False, "validations": 1}
@@ -127,3 +128,18 @@ def test_scores_on_a_worked_example():
     assert scores(probabilities.log(), torch.tensor([0, 1, 1, 1])) == pytest.approx(
         {"error": 0.25, "nll": -math.log(0.9 * 0.1 * 0.7 * 0.7) / 4, "ece": (0.4 + 0.3) / 2}
     )
+
+
+@pytest.mark.usefixtures("no_curve")
+@pytest.mark.parametrize("ema", [0, 0.9])
+def test_a_short_run_saves_the_batch_norm_statistics_of_its_last_weights(tmp_path, ema):
+    rng = np.random.default_rng(0)
+    labels = np.arange(32) % 2
+    images = 0.5 * rng.random((32, 8, 8)) + 0.4 * labels[:, None, None]
+    np.savez(tmp_path / "a.npz", images=images, labels=labels)
+    settings = {"steps": 6, "lr": 0.1, "shift": 0, "width": 2, "ema": ema, "audit": False}
+    shares = {"validation_share": 0, "test_share": 0}
+    train("classify", tmp_path / "run", data=tmp_path / "a.npz", **settings, **shares)
+    model, batch = open_run(tmp_path / "run").load_model(), torch.tensor(images[:, None]).float()
+    # One batch holds all the images, so in training mode the model uses their true statistics.
+    torch.testing.assert_close(model(batch), model.train()(batch), atol=0.02, rtol=0.02)

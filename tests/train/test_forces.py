@@ -10,8 +10,8 @@ from ase import Atoms, units
 
 import equipact as eq
 from equipact.train import evaluate, open_run, predict
+from equipact.train.configs.forces import ForcesConfig
 from equipact.train.recipes.forces import Forces
-from equipact.train.recipes.forces_config import ForcesConfig
 from tests.train.metals import OFFSETS, TINY, alloys, train_potential, written
 
 KCAL = units.kcal / units.mol
@@ -119,11 +119,11 @@ def test_other_keys_and_units_give_the_same_data(tmp_path, dialect, settings):
 
 
 @pytest.mark.usefixtures("no_curve")
-def test_predictions_are_in_the_units_of_the_file(tmp_path):
+def test_predictions_are_in_the_units_that_training_was_given(tmp_path):
     frames = [with_a_virial(frame) for frame in alloys(6, periodic=True)]
-    copy = written(tmp_path / "copy.xyz", frames)
-    metrics = train_potential(tmp_path, frames, steps=1, energy_unit="kcal/mol", test=copy)
-    predict(tmp_path / "run", tmp_path / "frames.xyz", tmp_path / "out.csv")
+    test, others = written(tmp_path / "test.xyz", frames), map(with_a_virial, alloys(6, seed=1))
+    metrics = train_potential(tmp_path, list(others), steps=1, energy_unit="kcal/mol", test=test)
+    predict(tmp_path / "run", test, tmp_path / "out.csv")
     rows = list(csv.DictReader((tmp_path / "out.csv").read_text().splitlines()))
     forces = np.array([[float(row[f"forces_{axis}"]) for axis in "xyz"] for row in rows])
     error = np.abs(forces - np.concatenate([frame.arrays["force"] for frame in frames])).mean()
@@ -144,7 +144,9 @@ def test_a_unit_that_the_file_states_replaces_md17s(tmp_path):
     np.savez(tmp_path / "a.npz", **arrays, e_unit="eV")
     assert everything(prepared(tmp_path / "a.npz"))["energy"].item() == -23
     np.savez(tmp_path / "a.npz", **arrays, e_unit=b"Ha")
-    with pytest.raises(eq.InputError, match=r"is in 'Ha'.*--energy-unit"):
+    assert everything(prepared(tmp_path / "a.npz"))["energy"] == pytest.approx(-23 * units.Hartree)
+    np.savez(tmp_path / "a.npz", **arrays, e_unit="E_DFT")
+    with pytest.raises(eq.InputError, match=r"is in 'E_DFT'.*--energy-unit"):
         prepared(tmp_path / "a.npz")
     found = everything(prepared(tmp_path / "a.npz", energy_unit="Ha"))
     assert found["energy"].item() == pytest.approx(-23 * units.Hartree)
@@ -155,7 +157,8 @@ def test_a_unit_that_the_file_states_replaces_md17s(tmp_path):
 def test_every_model_trains_on_a_mix_of_cells_and_clusters(tmp_path, model):
     frames = [*alloys(4), *alloys(4, periodic=False)]
     test = written(tmp_path / "test.xyz", frames)
-    metrics = train_potential(tmp_path, frames, model=model, steps=2, test=test)["test"]
+    others = [*alloys(4, seed=1), *alloys(4, periodic=False, seed=1)]
+    metrics = train_potential(tmp_path, others, model=model, steps=2, test=test)["test"]
     cells = evaluate(tmp_path / "run", written(tmp_path / "cells.xyz", frames[:4]), audit=False)
     assert metrics["stress_mae"] == pytest.approx(cells["test"]["stress_mae"], rel=1e-4)
     assert np.isfinite(list(metrics.values())).all()
@@ -200,9 +203,9 @@ def test_larger_structures_get_smaller_batches_and_fewer_steps(tmp_path):
     assert small["steps"] > large["steps"]
 
 
-@pytest.mark.parametrize("preset", Forces.presets)
+@pytest.mark.parametrize("preset", ForcesConfig.presets)
 def test_a_preset_builds_its_model(tmp_path, preset):
-    config = ForcesConfig.from_layers({"data": tmp_path}, Forces.presets[preset])
+    config = ForcesConfig.from_layers({"data": tmp_path}, ForcesConfig.presets[preset])
     facts = {"elements": [1], "periodic": False, "neighbours": 4.0}
     normalisation = {"offsets": [[0.0]], "scale": [1.0]}
     model = Forces(config, {**facts, "normalisation": normalisation}).build_model()

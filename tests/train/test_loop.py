@@ -165,8 +165,10 @@ def test_two_processes_match_one(tmp_path, launcher, flags):
         from lightning_fabric.plugins.environments.lightning import find_free_network_port
 
         launcher = (*launcher, f"--master-port={find_free_network_port()}")
+    # Under `sbatch --ntasks=1`, Fabric alone would take the one task for all the processes.
+    job = {"SLURM_NTASKS": "1", "SLURM_JOB_NAME": "fit", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}
     flags = ("--no-noisy", "--precision", 64, "--device", "cpu", *flags)
-    done = command("toy", "--out", tmp_path / "two", *flags, launcher=launcher)
+    done = command("toy", "--out", tmp_path / "two", *flags, launcher=launcher, **job)
     assert done.returncode == 0, done.stderr
     assert "on 2 cpu" in done.stderr
     assert done.stdout.count("test mse") == 1

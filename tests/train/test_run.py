@@ -8,7 +8,7 @@ from safetensors.torch import load_file, save_file
 import equipact as eq
 from equipact.errors import InputError
 from equipact.train import train
-from equipact.train.storage import read_tensors, write_tensors
+from equipact.train.tensor_files import read_tensors, write_tensors
 
 pytestmark = pytest.mark.usefixtures("toy_recipe", "no_curve")
 DAMAGE = {

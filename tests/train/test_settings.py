@@ -71,7 +71,7 @@ def test_every_preset_is_valid_and_every_setting_has_help(tmp_path, name):
     fields = recipe.config_type.model_fields
     data = write_molecules(tmp_path / "a.xyz", 2)
     required = {key: data for key, field in fields.items() if field.is_required()}
-    for preset in [None, *recipe.presets]:
+    for preset in [None, *recipe.config_type.presets]:
         config = Request.read(name, None).config(preset, required, None)
         assert recipe.config_type.from_layers(config.model_dump(mode="json")) == config
     assert [key for key in fields if not recipe.config_type.describe(key)] == []

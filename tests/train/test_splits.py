@@ -1,5 +1,7 @@
 """The settings that choose samples mean the same in every recipe."""
 
+import shutil
+
 import ase.io
 import numpy as np
 import pytest
@@ -19,22 +21,30 @@ def write_graphs(path, count):
 
 
 def write_images(path, count):
-    pixels = np.random.default_rng(0).random((count, 8, 8))
+    pixels = np.random.default_rng(count).random((count, 8, 8))
     np.savez(path, images=pixels, labels=np.arange(count) % 2)
 
 
 def write_qm9(path, count):
-    path.write_text("".join(map(qm9_text, range(count))))
+    path.write_text("".join(map(qm9_text, range(10 * count, 11 * count))))
 
 
 # recipe: suffix, a writer of so many samples, and what else the recipe needs
 WRITERS = {
-    "nbody": (".npz", write_particles, {}),
+    "nbody": (".npz", lambda path, count: write_particles(path, count, seed=count), {}),
     "autoencoder": (".npz", write_graphs, {}),
     "classify": (".npz", write_images, {}),
     "qm9": (".xyz", write_qm9, {}),
-    "property": (".xyz", write_molecules, {"target": "total"}),
-    "forces": (".xyz", lambda path, count: written(path, alloys(count)), {"cutoff": 3.0}),
+    "property": (
+        ".xyz",
+        lambda path, count: write_molecules(path, count, seed=count),
+        {"target": "total"},
+    ),
+    "forces": (
+        ".xyz",
+        lambda path, count: written(path, alloys(count, seed=count)),
+        {"cutoff": 3.0},
+    ),
 }
 
 
@@ -116,7 +126,13 @@ def test_the_training_data_is_no_test(tmp_path, name):
     suffix, write, settings = WRITERS[name]
     write(data := tmp_path / f"data{suffix}", 20)
     (link := tmp_path / f"link{suffix}").symlink_to(data)
-    pairs = [(data, link), *([(tmp_path, data), (data, tmp_path)] if suffix == ".xyz" else [])]
+    (tmp_path / "elsewhere").mkdir()
+    copy = shutil.copy(data, tmp_path / "elsewhere")
+    pairs = [
+        (data, link),
+        (data, copy),
+        *([(tmp_path, data), (data, tmp_path)] if suffix == ".xyz" else []),
+    ]
     for given, test in pairs:
         with pytest.raises(InputError, match="both --data and --test"):
             prepared(name, data=given, test=test, **settings)
@@ -126,14 +142,14 @@ def test_a_folder_inside_the_data_is_a_test_only_if_it_is_not_learnt(tmp_path):
     for split, count in {"train": 3, "val": 2, "test": 1}.items():
         for label, number in np.ndindex(2, count):
             (folder := tmp_path / split / str(label)).mkdir(parents=True, exist_ok=True)
-            Image.new("L", (8, 8)).save(folder / f"{number}.png")
+            Image.new("L", (8, 8), 60 * count + 10 * label + number).save(folder / f"{number}.png")
     assert sizes(prepared("classify", data=tmp_path, test=tmp_path / "test")) == [6, 4, 2]
     for split in ("train", "val"):
-        with pytest.raises(InputError, match=rf"{split}.0.0\.png is part of both"):
+        with pytest.raises(InputError, match=r"0/0\.png is part of both"):
             prepared("classify", data=tmp_path, test=tmp_path / split)
-    with pytest.raises(InputError, match="on both sides"):
+    with pytest.raises(InputError, match="part of both sides"):
         read_task(f"{tmp_path},{tmp_path / 'test'}")
     write_molecules(tmp_path / "a.xyz", 10)
-    write_molecules(tmp_path / "test/a.xyz", 3)
+    write_molecules(tmp_path / "test/a.xyz", 3, seed=1)
     data = prepared("property", data=tmp_path, test=tmp_path / "test", target="total")
     assert sizes(data) == [9, 1, 3]

@@ -18,6 +18,10 @@ from equipact.train.recipe import Data, Recipe
 
 
 class ToyConfig(Config):
+    """Fit a smooth function of three numbers."""
+
+    presets: ClassVar = {"long": {"steps": 50, "lr": 0.001}}
+
     noisy: bool = True
     epochs: int | None = 4
     batch_size: int = 8
@@ -25,11 +29,8 @@ class ToyConfig(Config):
 
 
 class Toy(Recipe[ToyConfig]):
-    """Fit a smooth function of three numbers."""
-
     config_type = ToyConfig
     monitor = "mse"
-    presets: ClassVar = {"long": {"steps": 50, "lr": 0.001}}
 
     @classmethod
     def prepare(cls, config):

@@ -2,13 +2,15 @@
 
 from pathlib import Path
 
-from equipact.cli.flags import Switch
+from equipact.cli.flags import Files, Switch
+from equipact.data.run_files import check_out
 from equipact.errors import check_suffix
+from equipact.utils.progress import showing_progress
 
 
 def embed(
     run: str,
-    data: Path,
+    data: Files,
     *,
     out: Path,
     dataset: str | None = None,
@@ -25,7 +27,7 @@ def embed(
     run
         A star run, an exported .safetensors file, resnet18, resnet50, timm:NAME or file.py:factory.
     data
-        A folder of images, an image, or an npz file; with --dataset, torchvision's root.
+        Folders of images, images or npz files; with --dataset, torchvision's root.
     out
         The file to write: .npz (features, names, labels, classes), .npy or .csv.
     dataset
@@ -41,21 +43,22 @@ def embed(
     overwrite
         Replace the output if it exists.
     """
+    check_suffix(out, ".npz", ".npy", ".csv")
+    check_out(out, overwrite, data)
+
     from equipact import ssl
     from equipact.data import read_images
     from equipact.ssl.evaluation.features import write_features
     from equipact.ssl.model.encoders import feature_width
     from equipact.train.encoders import open_encoders
-    from equipact.train.inference import check_out
     from equipact.train.storage import replacing
 
-    check_suffix(out, ".npz", ".npy", ".csv")
-    check_out(out, overwrite, data)
     [opened] = open_encoders([run], device, weights, [encoder] if encoder else [])
     side = opened.size if size is None else size
-    images = read_images(data, size=side, channels=3, dataset=dataset)
-    width = feature_width(opened.encoder, 3, side)
-    features = ssl.embed(opened.encoder, images)
+    with showing_progress():
+        images = read_images(data, size=side, channels=3, dataset=dataset)
+        width = feature_width(opened.encoder, 3, side)
+        features = ssl.embed(opened.encoder, images)
     out.parent.mkdir(parents=True, exist_ok=True)
     with replacing(out) as partial:
         write_features(partial, features, images)

@@ -3,6 +3,8 @@
 from pathlib import Path
 
 from equipact.cli.flags import Switch
+from equipact.data.run_files import check_out
+from equipact.errors import InputError, check_suffix
 
 
 def export(run: Path, *, out: Path, encoder: str | None = None, overwrite: Switch = False) -> None:
@@ -20,6 +22,18 @@ def export(run: Path, *, out: Path, encoder: str | None = None, overwrite: Switc
     overwrite
         Replace the output if it exists.
     """
+    from equipact.train.run import open_run
+
+    record = open_run(run)
+    is_encoder = record.recipe_name == "star"
+    if not is_encoder and "classes" not in record.metadata:
+        raise InputError(
+            f"{run} is a run of {record.recipe_name}, and only image classifiers and encoders can "
+            "be exported. Use this one through equipact predict, or eq.load in Python."
+        )
+    check_suffix(out, ".pt2", *((".safetensors", ".pt", ".pth") if is_encoder else ()))
+    check_out(out, overwrite)
+
     from equipact.train.export import export_run
 
-    print(f"Wrote {out}. {export_run(run, out, encoder, overwrite)}.")
+    print(f"Wrote {out}. {export_run(record, out, encoder)}.")

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -11,21 +12,61 @@ from cyclopts import Parameter
 from equipact import render
 from equipact.cli.flags import Files, Switch, check_saves, show
 from equipact.errors import InputError
-from equipact.train.encoder_options import EncoderOptions
+from equipact.train.encoder_options import EncoderOptions, names_encoder
+from equipact.utils.progress import showing_progress
 
 _ENCODER_FLAGS = Parameter(name="*", group="Image encoders", negative_iterable=())
 
 
+@Parameter(name="*", group="Reading the data")
+@dataclass(frozen=True, kw_only=True)
+class ReadingOptions:
+    """How `evaluate` and `predict` read their files. The keys and units are for a forces run.
+
+    Parameters
+    ----------
+    batch_size
+        Samples at a time. By default the run's.
+    energy_key
+        The label of the energy. By default the run's. The other keys follow its prefix.
+    force_key
+        The label of the forces.
+    stress_key
+        The label of the stress.
+    virial_key
+        The label of the virial.
+    energy_unit
+        The unit of energies, in files that state none. By default the run's.
+    length_unit
+        Likewise of positions and cells.
+    force_unit
+        Likewise of forces.
+    stress_unit
+        Likewise of stress.
+    """
+
+    batch_size: int | None = None
+    energy_key: str | None = None
+    force_key: str | None = None
+    stress_key: str | None = None
+    virial_key: str | None = None
+    energy_unit: str | None = None
+    length_unit: str | None = None
+    force_unit: str | None = None
+    stress_unit: str | None = None
+
+
 def evaluate(
     run: Path,
-    data: Path | None = None,
+    data: Files | None = None,
     *,
-    labels: Path | None = None,
+    labels: Files | None = None,
     split: Literal["train", "validation", "test"] | None = None,
     device: str = "cpu",
     audit: bool = True,
     save: Files = (),
     json: Switch = False,
+    reading: ReadingOptions | None = None,
     options: Annotated[EncoderOptions | None, _ENCODER_FLAGS] = None,
 ) -> None:
     """Measure a trained run's accuracy and, as a separate claim, audit its symmetry.
@@ -35,9 +76,9 @@ def evaluate(
     run
         The run folder. Or an image encoder, such as resnet50, timm:NAME or file.py:factory.
     data
-        A labelled file, all of which is used. By default, a split of the run's own data.
+        Labelled files, all of which are used. By default, a split of the run's own data.
     labels
-        A CSV file with the labels of that file, for a run of the property recipe.
+        A CSV file with their labels, for a run of the property recipe.
     split
         Which split of the run's own data. By default test.
     device
@@ -49,32 +90,47 @@ def evaluate(
     json
         Print JSON instead of text.
     """
+    check_saves(save)
+    from equipact.train.overrides import with_overrides
+    from equipact.train.run import open_run
+
+    settings = asdict(reading or ReadingOptions())
+    is_encoder = labels is None and names_encoder(str(run))
+    if not is_encoder:
+        if options not in (None, EncoderOptions()):
+            raise InputError(
+                f"{run} is not a star run or an image encoder, which those flags are for."
+            )
+        with_overrides(open_run(run), {"labels": labels, **settings}, has_data=bool(data))
+    elif any(settings.values()):
+        raise InputError(f"{run} is an image encoder, which takes no keys, units or --batch-size.")
+
     from equipact import train
     from equipact.train.card import describe_evaluation
-    from equipact.train.encoders import evaluate_encoders, is_encoder
+    from equipact.train.encoders import evaluate_encoders
 
-    check_saves(save)
-    if labels is None and is_encoder(str(run)):
-        found = evaluate_encoders(
-            str(run), data, split, device, options, partial(print, file=sys.stderr)
-        )
+    if is_encoder:
+        with showing_progress():
+            say = partial(print, file=sys.stderr)
+            found = evaluate_encoders(str(run), data, split, device, options, say)
         show(found, json, save)
         return
-    if options not in (None, EncoderOptions()):
-        raise InputError(f"{run} is not a star run or an image encoder, which those flags are for.")
-    result = train.evaluate(run, data, labels=labels, split=split, device=device, audit=audit)
+    result = train.evaluate(
+        run, data, labels=labels, split=split, device=device, audit=audit, progress=True, **settings
+    )
     _show(describe_evaluation(run, result), result, save, json)
 
 
 def predict(
     run: Path,
-    data: Path,
+    data: Files,
     *,
     out: Path,
     device: str = "cpu",
     overwrite: Switch = False,
+    reading: ReadingOptions | None = None,
 ) -> None:
-    """Write a trained run's predictions for a file, a batch at a time.
+    """Write a trained run's predictions for files, a batch at a time.
 
     Parameters
     ----------
@@ -89,9 +145,18 @@ def predict(
     overwrite
         Replace the output if it exists.
     """
+    from equipact.train.overrides import check_prediction, with_overrides
+    from equipact.train.run import open_run
+
+    settings, record = asdict(reading or ReadingOptions()), open_run(run)
+    check_prediction(record, data, out, overwrite)
+    with_overrides(record, settings, has_data=True)
+
     from equipact import train
 
-    count = train.predict(run, data, out, device=device, overwrite=overwrite)
+    count = train.predict(
+        run, data, out, device=device, overwrite=overwrite, progress=True, **settings
+    )
     print(f"Wrote {count:,} prediction{'s' * (count != 1)} to {out}.")
 
 
@@ -107,9 +172,13 @@ def card(run: Path, *, save: Files = (), json: Switch = False) -> None:
     json
         Print JSON instead of text.
     """
-    from equipact.train.card import model_card
+    from equipact.train.run import open_run
 
     check_saves(save)
+    open_run(run)
+
+    from equipact.train.card import model_card
+
     _show(*model_card(run), save, json)
 
 

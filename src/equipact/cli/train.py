@@ -1,19 +1,21 @@
 """`equipact train`. Its flags are the fields of the chosen recipe's config."""
 
 import argparse
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn, get_args, get_origin
 
 from cyclopts import Parameter
 
+from equipact.cli.repeats import Flag, merge_repeats
 from equipact.errors import InputError, suggest
-from equipact.train.recipes import RECIPES
+from equipact.train.recipes import RECIPES, find_config
 
 if TYPE_CHECKING:
     from equipact.train.config import Config
 
-SIGNALLED = 128
+_RANKS = {"LOCAL_RANK", "SLURM_PROCID"}
 _SWITCHES = {
     "--resume": "Go on from the checkpoint in DIR. The recipe may be left out.",
     "--overwrite": "Replace the run in DIR.",
@@ -27,6 +29,13 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise InputError(f"{message}. See: equipact train RECIPE --help")
 
+    def flags(self) -> dict[str, Flag]:
+        return {
+            name: Flag(a.dest, "none" if a.nargs == 0 else "many" if a.nargs == "+" else "one")
+            for a in self._actions
+            for name in a.option_strings
+        }
+
 
 def train(*arguments: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> int:
     """Train a recipe, or what a TOML file describes. See `equipact train RECIPE --help`."""
@@ -38,27 +47,34 @@ def train(*arguments: Annotated[str, Parameter(allow_leading_hyphen=True)]) -> i
         parser.print_help()
         return 0 if common.help else 2
 
+    from equipact.train.settings import Request, check_request, check_unused, find_resumed
+
+    if common.out is None and not common.help:
+        parser.error("--out is required: the folder to write the run to")
+    resumed = find_resumed(common.out, recipe) if common.resume and common.out else None
+    config_type = find_config(Request.read(recipe, resumed).recipe_name)
+    _add_settings(parser, config_type)
+    if common.help:
+        presets = ", ".join(config_type.presets) or "none"
+        parser.description = f"{config_type.summary()} Presets: {presets}."
+        parser.print_help()
+        return 0
+    settings = _parse(parser, flags, config_type)
+    progress = not settings.pop("quiet")
+    del settings["json"]
+    check_request(recipe, **settings)
+    # With several processes the first checks this for all, since it is about to fill the folder.
+    if not (resumed or common.overwrite or os.environ.keys() & _RANKS):
+        check_unused(common.out.expanduser())
+
     from equipact.render import to_json, to_text
     from equipact.train import pipeline
     from equipact.train.card import describe_result
     from equipact.train.engine import Interrupted, is_leader
-    from equipact.train.recipes import find_recipe
-    from equipact.train.settings import Request
+    from equipact.train.storage import SIGNALLED
 
-    if common.out is None and not common.help:
-        parser.error("--out is required: the folder to write the run to")
-    resumed = pipeline.find_resumed(common.out, recipe) if common.resume and common.out else None
-    chosen = find_recipe(Request.read(recipe, resumed).recipe_name)
-    _add_settings(parser, chosen.config_type)
-    if common.help:
-        summary = (chosen.__doc__ or "").partition("\n")[0]
-        parser.description = f"{summary} Presets: {', '.join(chosen.presets) or 'none'}."
-        parser.print_help()
-        return 0
-    settings = _parse(parser, flags, chosen.config_type)
-    del settings["json"]
     try:
-        metrics = pipeline.train(recipe, progress=not settings.pop("quiet"), **settings)
+        metrics = pipeline.train(recipe, progress=progress, **settings)
     except Interrupted as stop:
         print(stop, file=sys.stderr)
         return SIGNALLED + stop.signal_number
@@ -99,8 +115,9 @@ def _add_settings(parser: _Parser, config_type: "type[Config]") -> None:
         options: dict[str, Any] = {"metavar": "X"}
         if field.annotation is bool:
             options = {"action": argparse.BooleanOptionalAction}
-        elif get_origin(field.annotation) in (list, tuple):
-            options["nargs"] = "+"
+        elif name in config_type.path_fields() or get_origin(field.annotation) in (list, tuple):
+            options |= {"nargs": "+", "action": "extend"}
+            text += " Takes several."
         (shared if name in Config.model_fields else own).add_argument(
             flag_of(name),
             default=argparse.SUPPRESS,
@@ -119,7 +136,7 @@ def _respell(flag: str) -> str:
 
 
 def _parse(parser: _Parser, flags: list[str], config_type: "type[Config]") -> dict[str, Any]:
-    parsed, unknown = parser.parse_known_args(flags)
+    parsed, unknown = parser.parse_known_args(merge_repeats(flags, parser.flags()))
     if unknown:
         known = [*map(flag_of, config_type.model_fields), *COMMON_FLAGS]
         word = unknown[0].partition("=")[0]

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from equipact.data.arrays import read_arrays
+from equipact.data.paths import Sources, paths_of
 from equipact.data.stated_splits import split_array
 from equipact.errors import InputError
 
@@ -37,8 +38,21 @@ def _scramble(values: np.ndarray) -> np.ndarray:
     return np.asarray((mixed ^ (mixed >> np.uint64(31))) * np.uint64(0xBF58476D1CE4E5B9))
 
 
-def read_graphs(path: Path, most_nodes: int) -> Graphs:
+def read_graphs(paths: Sources, most_nodes: int) -> Graphs:
     """Read `adjacency` (graphs, n, n) of zeros and ones, with `n_nodes` (graphs,) if padded."""
+    parts = [_read(path, most_nodes) for path in paths_of(paths)]
+    width = max(part.mask.shape[1] for part in parts)
+    pads = [(0, width - part.mask.shape[1]) for part in parts]
+    pairs = list(zip(parts, pads, strict=True))
+    splits = [np.zeros(len(part), int) if part.split is None else part.split for part in parts]
+    return Graphs(
+        np.concatenate([np.pad(part.adjacency, ((0, 0), pad, pad)) for part, pad in pairs]),
+        np.concatenate([np.pad(part.mask, ((0, 0), pad)) for part, pad in pairs]),
+        np.concatenate(splits),
+    )
+
+
+def _read(path: Path, most_nodes: int) -> Graphs:
     arrays = read_arrays(path)
     if "adjacency" not in arrays and len(arrays) != 1:
         raise InputError(f"{path} needs an array named adjacency. It has: {', '.join(arrays)}.")

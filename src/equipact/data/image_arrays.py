@@ -12,6 +12,7 @@ from torch import Tensor
 from equipact.data.arrays import read_arrays
 from equipact.data.image_set import SPLIT_NAMES, SPLITS, UNLABELLED, ImageSet, number_classes
 from equipact.data.images import Shape, check_white, fit
+from equipact.data.overlap import fingerprint
 from equipact.data.stated_splits import split_array
 from equipact.errors import InputError
 
@@ -32,6 +33,9 @@ class _ArrayStore:
         white = _WHITE.get(self.values.dtype.name, 1)
         batch = torch.from_numpy(self.values[rows].astype(np.float32, order="C")) / white
         return batch if batch.shape[1:] == shape else torch.stack([fit(x, shape) for x in batch])
+
+    def fingerprint(self, row: int) -> bytes:
+        return fingerprint(self.values[row])
 
 
 def read_array_file(path: Path) -> ImageSet:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from equipact.data.image_set import SPLIT_NAMES, UNLABELLED, ImageSet, common_shape, number_classes
 from equipact.data.images import Shape, as_pixels, fit
+from equipact.data.overlap import fingerprint
 from equipact.errors import InputError, require, suggest
 
 _FLAG = ({"train": True}, {"train": False})
@@ -42,6 +43,9 @@ class _Samples:
 
     def read(self, rows: np.ndarray, shape: Shape) -> Tensor:
         return torch.stack([fit(self.pixels(row), shape) for row in rows])
+
+    def fingerprint(self, row: int) -> bytes:
+        return fingerprint(self.pixels(row).numpy())
 
     def pixels(self, row: int) -> Tensor:
         return as_pixels(self.samples[int(row)][0])

@@ -9,8 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from equipact.data.images import Shape
+from equipact.data.images import Shape, channel_notes
 from equipact.errors import InputError, suggest
+from equipact.utils.notices import notify
+from equipact.utils.progress import track
 
 UNLABELLED = -1
 SPLITS = ("train", "validation", "test")
@@ -20,12 +22,17 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 MAX_SIDE = 8192
+CROPPED = "the ends of the longer side are cropped."
 
 
 class Store(Protocol):
     """Where the pixels are."""
 
     def read(self, rows: np.ndarray, shape: Shape) -> Tensor: ...
+
+    def fingerprint(self, row: int) -> bytes:
+        """Return a hash of one image as it is stored, which a copy shares."""
+        ...
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,6 +62,9 @@ class ImageSet:
             "label": torch.from_numpy(self.labels[indices]),
         }
 
+    def fingerprints(self) -> list[bytes]:
+        return [self.store.fingerprint(row) for row in track(self.rows, "Comparing", len(self))]
+
     def subset(self, chosen: Sequence[int] | np.ndarray) -> Self:
         """Return the images at these indices, or where this mask is true."""
         return replace(
@@ -78,10 +88,15 @@ class ImageSet:
     def resized(self, size: int | Sequence[int] | None = None, channels: int | None = None) -> Self:
         """Serve the images scaled and cropped about their centre to a side, or (height, width)."""
         height, width = (size, size) if isinstance(size, int) else size or self.shape[1:]
-        if channels not in (None, 1, 3):
-            raise InputError(f"channels must be 1 (grey) or 3 (colour), got {channels}.")
+        if channels is not None and channels < 1:
+            raise InputError(f"channels must be 1 or more, got {channels}.")
         if size is not None and not 1 <= min(height, width) <= max(height, width) <= MAX_SIDE:
             raise InputError(f"An image's side must be from 1 to {MAX_SIDE} pixels, got {size}.")
+        notes = channel_notes(self.shape[0], channels or self.shape[0], "Each image")
+        if height * self.shape[2] != width * self.shape[1]:
+            notes.append(CROPPED)
+        for note in notes:
+            notify(f"In images of {' x '.join(map(str, self.shape))}, {note}")
         return replace(self, shape=(channels or self.shape[0], height, width))
 
     def with_classes(self, classes: Sequence[str]) -> Self:
@@ -101,6 +116,39 @@ class ImageSet:
         return f"ImageSet({counts or 'empty'}; shape {self.shape}; {len(self.classes)} classes)"
 
 
+@dataclass(frozen=True)
+class _Joined:
+    parts: Sequence[ImageSet]
+
+    def read(self, rows: np.ndarray, shape: Shape) -> Tensor:
+        batch, start = torch.empty(len(rows), *shape), 0
+        for part in self.parts:
+            if (own := (rows >= start) & (rows < start + len(part))).any():
+                batch[torch.from_numpy(own)] = part.store.read(part.rows[rows[own] - start], shape)
+            start += len(part)
+        return batch
+
+    def fingerprint(self, row: int) -> bytes:
+        for part in self.parts:
+            if row < len(part):
+                break
+            row -= len(part)
+        return part.store.fingerprint(part.rows[row])
+
+
+def concatenate(parts: Sequence[ImageSet], classes: Sequence[str]) -> ImageSet:
+    """Join sets into one, with its labels numbered by `classes`."""
+    shape = common_shape([part.shape for part in parts])
+    sets = [part.with_classes(classes).resized(shape[1:], shape[0]) for part in parts]
+    names, splits, labels = (
+        np.concatenate([getattr(part, key) for part in sets])
+        for key in ("names", "splits", "labels")
+    )
+    skipped = tuple(dict.fromkeys(message for part in sets for message in part.skipped))
+    rows = np.arange(len(names))
+    return ImageSet(_Joined(sets), shape, rows, names, splits, labels, tuple(classes), skipped)
+
+
 def number_classes(names: Sequence[str | None]) -> tuple[np.ndarray, tuple[str, ...]]:
     """Return each image's label, and the classes: numbers in numeric order, then words."""
     # macOS and Windows spell accented letters with different code points.
@@ -111,10 +159,10 @@ def number_classes(names: Sequence[str | None]) -> tuple[np.ndarray, tuple[str, 
     return np.array(labels, dtype=np.int64), tuple(classes)
 
 
-def common_shape(shapes: Sequence[Shape]) -> Shape:
-    """Colour if any image has it; the size that all share, or else the median shorter side."""
+def common_shape(shapes: Sequence[Shape], channels: int | None = None) -> Shape:
+    """The most channels of any image; the size that all share, or else the median shorter side."""
     table = np.array(shapes)
-    channels = int(table[:, 0].max())
+    channels = channels or int(table[:, 0].max())
     if (table[:, 1:] == table[0, 1:]).all():
         return channels, shapes[0][1], shapes[0][2]
     side = int(np.median(table[:, 1:].min(axis=1)))

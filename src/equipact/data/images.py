@@ -2,14 +2,19 @@
 
 import os
 import warnings
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
+from equipact.data.tiff import BLENDED, read_tiff
 from equipact.errors import InputError
+from equipact.utils.notices import notify
 
 IMAGE_SUFFIXES = (
     *(".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm"),
@@ -22,47 +27,96 @@ MAX_PIXELS = 64_000_000
 Shape = tuple[int, int, int]
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _SIDEWAYS = (5, 6, 7, 8)
 _LUMA = (0.299, 0.587, 0.114)
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """A file's pixels, their shape at full size, and what reading dropped or blended."""
+
+    pixels: Tensor
+    shape: Shape
+    notes: list[str]
 
 
 def read_image(path: str | os.PathLike[str], *, channels: int | None = None) -> Tensor:
     """Read an image as float32 (channels, height, width) in [0, 1], upright as a viewer shows it.
 
-    Grey files have one channel and all others three, unless `channels` asks for 1 or 3.
-    Transparent parts lie on white. A floating-point TIFF keeps its values.
+    Grey files have one channel and colour files three, unless `channels` asks for 1 or 3. A TIFF
+    has one for each band of each page, and keeps floating-point values. Transparent parts lie on
+    white. Whatever is dropped or blended is logged.
     """
-    pixels, (own, height, width) = decode(Path(path).expanduser())
-    return fit(pixels, (channels or own, height, width))
+    image = decode(file := Path(path).expanduser())
+    own, height, width = image.shape
+    for note in dict.fromkeys([*image.notes, *channel_notes(own, channels or own, file)]):
+        notify(f"{file}: {note}")
+    return fit(image.pixels, (channels or own, height, width))
 
 
-def decode(path: Path, least: int | None = None) -> tuple[Tensor, Shape]:
-    """Return a file's pixels, and their shape at full size.
+def decode(path: Path, least: int | None = None, *, legacy: bool = False) -> Decoded:
+    """With `least`, a JPEG is decoded faster, at a smaller scale, down to that many pixels.
 
-    With `least`, a JPEG is decoded at a smaller scale, which is faster, down to that many pixels.
+    `legacy` gives a TIFF to Pillow, as for the runs of release 0.1.
     """
+    notes: list[str] = []
     try:
-        with (
-            warnings.catch_warnings(action="ignore"),
-            path.open("rb") as stream,  # Given a name, Pillow scrambles a sideways grey TIFF.
-            Image.open(stream, formats=_FORMATS) as file,
-        ):
-            width, height = file.size
-            if width * height > MAX_PIXELS:
-                raise ValueError(f"it has more than {MAX_PIXELS:,} pixels, the limit")
-            drafted = least is not None and file.draft(None, (least, least))
-            if file.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS:
-                width, height = height, width
-            file.info.pop("exif", None)  # Or Pillow writes the tags again, and fails on odd ones.
-            pixels = as_pixels(ImageOps.exif_transpose(file))
-    except Exception as error:  # Pillow's readers raise every kind of exception on bad bytes.
+        with warnings.catch_warnings(action="ignore"), path.open("rb") as stream:
+            if stream.peek(4)[:4] in _TIFF_STARTS and not legacy:
+                with suppress(NotImplementedError):  # Pillow converts Lab and plain YCbCr.
+                    pixels = torch.from_numpy(read_tiff(path, MAX_PIXELS, notes))
+                    return Decoded(pixels, (len(pixels), pixels.shape[1], pixels.shape[2]), notes)
+            # Given a name, Pillow scrambles a sideways grey TIFF.
+            with Image.open(stream, formats=_FORMATS) as file:
+                return _with_pillow(file, least)
+    except MemoryError:
+        raise
+    except Exception as error:  # The decoders raise every kind of exception on bad bytes.
         reason = "its format is unknown" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(
-            f"Cannot read the image {path}: {reason}. Save it again as PNG or JPEG."
+            f"Cannot read the image {path}: {reason}. Save it again as PNG, JPEG or TIFF."
         ) from None
+
+
+def _with_pillow(file: Any, least: int | None) -> Decoded:
+    width, height = file.size
+    if width * height > MAX_PIXELS:
+        raise ValueError(f"it has more than {MAX_PIXELS:,} pixels, the limit")
+    notes = []
+    if getattr(file, "is_animated", False):
+        notes.append("only the first frame of an animation or a stack is read.")
+    if file.mode in ("CMYK", "LAB", "YCbCr"):
+        notes.append(f"{file.mode} was converted to RGB, without a colour profile.")
+    if file.mode in ("RGB", "RGBA", "LA") and any(map(_is_deep, file.tile)):
+        notes.append("16-bit colour was reduced to 8 bits. Save it as TIFF to keep them all.")
+    drafted = least is not None and file.draft(None, (least, least))
+    if file.getexif().get(ExifTags.Base.Orientation) in _SIDEWAYS:
+        width, height = height, width
+    file.info.pop("exif", None)  # Or Pillow writes the tags again, and fails on odd ones.
+    upright = ImageOps.exif_transpose(file)
+    if upright.has_transparency_data and np.asarray(upright.convert("RGBA"))[..., 3].min() < 255:
+        notes.append(BLENDED)
+    pixels = as_pixels(upright)
     if not drafted:
         _, height, width = pixels.shape
-    return pixels, (len(pixels), height, width)
+    return Decoded(pixels, (len(pixels), height, width), notes)
+
+
+def _is_deep(tile: Any) -> bool:
+    """Pillow shows the bit depth only in its decoder's arguments: a raw mode, or PPM's white."""
+    return ";16B" in str(tile[3]) or (tile[0].startswith("ppm") and tile[3][-1] > 255)
+
+
+def channel_notes(own: int, wanted: int, place: object) -> list[str]:
+    """Say what `fit` loses in changing the number of channels. Refuse a change that it lacks."""
+    if own == wanted or (own, wanted) == (1, 3):
+        return []
+    if wanted == 1:
+        return ["colour is blended to grey." if own == 3 else f"{own} bands are averaged to grey."]
+    if wanted == 3 < own:
+        return [f"only the first 3 of {own} bands or pages are used."]
+    raise InputError(f"{place} has {own} band(s) or page(s), where {wanted} are needed.")
 
 
 def check_white(low: float, high: float, place: object) -> None:
@@ -99,8 +153,10 @@ def fit(pixels: Tensor, shape: Shape) -> Tensor:
     For a square shape this commutes with flips and quarter turns, whatever the parity of H - W.
     """
     channels, height, width = shape
-    if len(pixels) > channels:
+    if (len(pixels), channels) == (3, 1):
         pixels = torch.einsum("chw,c->hw", pixels, pixels.new_tensor(_LUMA))[None]
+    elif len(pixels) > channels:
+        pixels = pixels.mean(0, keepdim=True) if channels == 1 else pixels[:channels]
     if pixels.shape[1:] != (height, width):
         planes = [
             ImageOps.fit(Image.fromarray(plane), (width, height), Image.Resampling.BILINEAR)

@@ -1,166 +1,259 @@
-"""Labels that are kept in a CSV file beside the structures."""
+"""Joining the rows of a CSV file to the structures that they label."""
 
-import csv
-from collections.abc import Iterator, Sequence
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from decimal import Decimal
+from pathlib import PurePath
 
 import numpy as np
 
-from equipact.data.predictions import COMPONENTS
+from equipact.data.paths import Sources, paths_of
 from equipact.data.structure import Structure
-from equipact.data.xyz import text_lines
+from equipact.data.tables import TableRow, read_rows
 from equipact.errors import InputError
+from equipact.utils.notices import notify
 
-_LINES_SEARCHED_FOR_HEADER = 20
-_Names = list[tuple[str, ...]]  # for each structure, what a row may call it
+# Headings and labels that identify a sample, whatever their values are.
+_IDENTIFIER = re.compile(
+    r"(?:.*[^a-z])?(?:(?:mol|molecule|compound|structure|[cs])?id|(?:file|mol)?name|title|comment"
+    r"|key|mol|molecule|compound|structure|system|file|path|smiles|inchi|inchikey|cas|formula)s?\d*"
+)
+_ROW_NUMBER = re.compile(r"(?:.*[^a-z])?(?:index|idx)|no\.?|nr|#|row|column 1|unnamed: 0")
+_WHOLE_NUMBER = re.compile(r"[-+]?\d{1,40}(?:\.0*)?|\d\.\d{1,40}e\+\d\d")
 
 
 @dataclass(frozen=True)
-class _Row:
-    line: int
-    value: np.ndarray
-    others: dict[str, str]
+class _Naming:
+    """One way to name every structure. `is_label` is false for what release 0.1 did not read."""
+
+    name: str
+    values: list[str]
+    is_label: bool = True
+
+    @property
+    def is_unique(self) -> bool:
+        return len(set(self.values)) == len(self.values)
 
 
-def with_labels(structures: Sequence[Structure], table: Path, target: str) -> list[Structure]:
-    """Give each structure the label `target` from a CSV file.
+@dataclass(frozen=True)
+class Join:
+    """Each structure's row. `column` is the table's key, if it has one that was matched."""
+
+    rows: list[TableRow]
+    column: str | None = None
+    is_verbatim: bool = True
+    """Whether the cells are exactly a label or the file names, as release 0.1 required."""
+
+
+def with_labels(
+    structures: Sequence[Structure], table: Sources, target: str, *, legacy: bool = False
+) -> list[Structure]:
+    """Give each structure the label `target` from CSV files.
 
     The label is the column `target`, or the columns `target_x`, `target_xx`, ... as `predict`
-    writes them. Rows are matched by a column that names the structures, or else by `frame`.
-    Without such a column, the frames of a single file take the rows in order. A column `split`
-    becomes a label too.
+    writes them. A column `split` becomes a label too. `legacy` takes the rows in order wherever
+    release 0.1 did.
     """
-    rows = _read_rows(table, target)
-    if key := _find_key(structures, rows, table):
-        rows = list(_match(structures, rows, *key, table))
-    elif 1 < len(structures) == len({s.source.rpartition(", ")[0] for s in structures}):
+    rows = read_tables(table, target)
+    if legacy and legacy_misreading(structures, rows) and len(rows) == len(structures):
+        join = Join(rows)
+    elif (join := join_rows(structures, rows)).column is None:
+        notify(f"{paths_of(table)} has no key column, so its rows are taken in order.")
+    else:
+        notify(f"{paths_of(table)}: rows are joined to structures by the column {join.column!r}.")
+    labelled = []
+    for structure, row in zip(structures, join.rows, strict=True):
+        stated = {"split": row.others["split"]} if "split" in row.others else {}
+        info = {**structure.info, **stated, target: row.value}
+        arrays = {key: value for key, value in structure.arrays.items() if key != target}
+        # The structure's own units say nothing of the table. An empty one hides a general one.
+        units = {**structure.units, target: row.unit}
+        labelled.append(replace(structure, info=info, arrays=arrays, units=units))
+    return labelled
+
+
+def read_tables(tables: Sources, target: str) -> list[TableRow]:
+    parts = [read_rows(path, target) for path in paths_of(tables)]
+    for part in parts:
+        if part[0].others.keys() != parts[0][0].others.keys():
+            raise InputError(f"{part[0].table} and {parts[0][0].table} need the same columns.")
+    return [row for part in parts for row in part]
+
+
+def legacy_misreading(structures: Sequence[Structure], rows: list[TableRow]) -> str | None:
+    """Say so if release 0.1 took these rows in order though the table has a key."""
+    try:
+        join = join_rows(structures, rows)
+    except InputError:
+        return f"it took the rows of {rows[0].table} in order, though its key matches nothing."
+    if join.is_verbatim or join.rows == rows[: len(join.rows)]:
+        return None
+    return f"it took the rows of {rows[0].table} in order, and not by the column {join.column!r}."
+
+
+def join_rows(structures: Sequence[Structure], rows: list[TableRow]) -> Join:
+    """Match a column to the structures' titles, labels or file names, or else follow `frame`.
+
+    Only a table with no key goes by order. A key that cannot be matched is an error.
+    """
+    cells = {column: [row.others[column] for row in rows] for column in rows[0].others}
+    cells.pop("split", None)
+    namings = list(_namings(structures, cells))
+    unique = [naming for naming in namings if naming.is_unique]
+    if join := _by_name(structures, rows, cells, unique):
+        return join
+    if "frame" in cells:
+        if "0" in map(_normal, cells["frame"]):
+            raise InputError(f"{rows[0].table} has a frame 0. Count the frames from 1.")
+        numbers = _Naming("frame", [str(number + 1) for number in range(len(structures))])
+        return Join(_match(structures, rows, "frame", numbers, _normal), "frame")
+    # Conformers may share a name, and then a row.
+    distinct = {column: texts for column, texts in cells.items() if len(set(texts)) == len(texts)}
+    shared = [naming for naming in namings if 1 < len(set(naming.values)) < len(structures)]
+    if join := _by_name(structures, rows, distinct, shared):
+        return replace(join, is_verbatim=False)
+    _check_keyless(structures, rows, cells, namings)
+    return Join(rows)
+
+
+def _namings(structures: Sequence[Structure], cells: dict[str, list[str]]) -> Iterator[_Naming]:
+    # A file may be named with its suffix or without.
+    written = {_file_name(text) for texts in cells.values() for text in texts}
+    files = (structure.file for structure in structures)
+    yield _Naming("file name", [f if _normal(f) in written else PurePath(f).stem for f in files])
+    for label, value in structures[0].info.items():
+        if np.ndim(value) == 0 and (kind := np.asarray(value).dtype.kind) in "iufUS":
+            values = [_text(structure.info.get(label, "")) for structure in structures]
+            if kind != "f" or all(_WHOLE_NUMBER.fullmatch(value) for value in values if value):
+                yield _Naming(label.casefold(), values, label != "title" and kind in "iuU")
+    # ASE writes a title back as words that are true: water=T.
+    words = [" ".join(k for k, v in s.info.items() if v is True) for s in structures]
+    titles = [str(s.info.get("title") or flags) for s, flags in zip(structures, words, strict=True)]
+    parts = [re.findall(r"[^\s,;:]+", title) or [""] for title in titles]
+    for values in (titles, [part[0] for part in parts], [part[-1] for part in parts]):
+        yield _Naming("title", values, is_label=False)
+    if "formula" in cells:
+        formulas = [structure.to_atoms().get_chemical_formula() for structure in structures]
+        yield _Naming("formula", formulas, is_label=False)
+
+
+def _text(value: object) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _normal(text: str) -> str:
+    """Ignore letter case, spacing, and how a whole number is written: 7, 007 and 7.0 are one."""
+    text = " ".join(unicodedata.normalize("NFC", text).casefold().split())
+    return str(int(Decimal(text))) if _WHOLE_NUMBER.fullmatch(text) else text
+
+
+def _file_name(text: str) -> str:
+    return _normal(re.split(r"[/\\]", text)[-1])
+
+
+def _by_name(
+    structures: Sequence[Structure],
+    rows: list[TableRow],
+    cells: dict[str, list[str]],
+    namings: list[_Naming],
+) -> Join | None:
+    """Join on the column that names the most structures. Case counts first, as in Co and CO."""
+    found = []
+    for fold in (str, _normal, _file_name):
+        columns = {column: set(map(fold, texts)) - {""} for column, texts in cells.items()}
+        for naming in (n for n in namings if fold is not _file_name or n.name == "file name"):
+            names = set(map(fold, naming.values))
+            for column, texts in columns.items():
+                hits = names & texts
+                if len(names) < len(set(naming.values)) or not _may_be_key(column, naming, hits):
+                    continue
+                is_text = not all(map(_WHOLE_NUMBER.fullmatch, hits))
+                score = (len(hits) / len(names), is_text, column == naming.name)
+                found.append((score, column, naming, fold))
+    if not found:
+        return None
+    best, column, naming, fold = max(found, key=lambda match: match[0])
+    matched = _match(structures, rows, column, naming, fold)
+    for _, other, rival, rival_fold in (match for match in found if match[0] == best):
+        if _match(structures, rows, other, rival, rival_fold) != matched:
+            raise InputError(
+                f"{rows[0].table}: both {column!r} and {other!r} could name the structures, by "
+                f"their {naming.name} and their {rival.name}, and they disagree. "
+                "Give the right column the name of its label, or remove the other."
+            )
+    was_read = naming.is_label and (best[1] or best[2] or naming.name == "file name")
+    return Join(matched, column, was_read and fold is str)
+
+
+def _may_be_key(column: str, naming: _Naming, hits: set[str]) -> bool:
+    """Whole numbers may agree by chance, unless both sides are identifiers or they are no count."""
+    if not all(map(_WHOLE_NUMBER.fullmatch, hits)):
+        return True
+    if not hits or column == "frame" != naming.name:
+        return False
+    is_named = [bool(_IDENTIFIER.fullmatch(name)) for name in (column, naming.name)]
+    if column == naming.name or all(is_named):
+        return True
+    if len(hits) < len(set(naming.values)) or len(hits) < 2:
+        return False
+    is_count = max(int(Decimal(hit)) for hit in hits) <= len(hits)
+    return not is_count or (any(is_named) and not _ROW_NUMBER.fullmatch(column))
+
+
+def _match(
+    structures: Sequence[Structure],
+    rows: list[TableRow],
+    column: str,
+    naming: _Naming,
+    fold: Callable[[str], str],
+) -> list[TableRow]:
+    by_name: dict[str, TableRow] = {}
+    for row in rows:
+        name = row.others[column]
+        if (first := by_name.setdefault(fold(name), row)) is not row:
+            raise InputError(f"{row.table}: lines {first.line} and {row.line} both name {name!r}.")
+    for structure, name in zip(structures, naming.values, strict=True):
+        if fold(name) not in by_name:
+            raise InputError(
+                f"{rows[0].table} has no row for {structure.source}: "
+                f"its column {column!r} lacks {name!r}."
+            )
+    return [by_name[fold(name)] for name in naming.values]
+
+
+def _check_keyless(
+    structures: Sequence[Structure],
+    rows: list[TableRow],
+    cells: dict[str, list[str]],
+    namings: list[_Naming],
+) -> None:
+    """Refuse to go by order if the table has a key, or the order cannot be the frames'."""
+    table, own = rows[0].table, [list(map(_normal, naming.values)) for naming in namings]
+    for column, texts in cells.items():
+        values = list(map(_normal, texts))
+        if len(rows) > 1 and values not in own and _is_key(column, values):
+            examples = {naming.name: naming.values[0] for naming in reversed(namings)}
+            have = ", ".join(f"{k} {v[:40]!r}" for k, v in reversed(examples.items()) if v)
+            raise InputError(
+                f"{table}: the column {column!r} looks like a key, but its values, such as "
+                f"{texts[0][:40]!r}, do not tell which structure is which. The first has: {have}. "
+                "Name the structures as the table does, or add a column `frame`, counted from 1."
+            )
+    if 1 < len(structures) == len({structure.path for structure in structures}):
         raise InputError(f"{table} needs a column that names each file, as {structures[0].file}.")
-    elif len(rows) != len(structures):
+    if len(rows) != len(structures):
         raise InputError(
             f"{table} has {len(rows)} rows for {len(structures)} frames. Give one row for each, "
             "or a column `frame` that numbers them from 1."
         )
-    labelled = []
-    for structure, row in zip(structures, rows, strict=True):
-        stated = {"split": row.others["split"]} if "split" in row.others else {}
-        labelled.append(replace(structure, info={**structure.info, **stated, target: row.value}))
-    return labelled
 
 
-def _find_key(
-    structures: Sequence[Structure], rows: list[_Row], table: Path
-) -> tuple[str, _Names] | None:
-    """Return the column that names the structures, and what it may call each of them."""
-    cells = {column: [row.others[column] for row in rows] for column in rows[0].others}
-    namings: list[_Names] = [[(s.file, Path(s.file).stem) for s in structures]]
-    for label, value in structures[0].info.items():
-        if np.ndim(value) == 0 and (kind := np.asarray(value).dtype.kind) in "iuU":
-            names: _Names = [(str(structure.info.get(label, "")),) for structure in structures]
-            if label.casefold() in cells and len(set(names)) == len(names):
-                return label.casefold(), names
-            if kind == "U":  # Under another heading, whole numbers could agree by chance.
-                namings.append(names)
-    found: list[tuple[tuple[int, bool], str, _Names]] = []
-    for names in (names for names in namings if len(set(names)) == len(names)):
-        known = {name for aliases in names for name in aliases}
-        for column, texts in cells.items():
-            if hits := known.intersection(texts):  # Numbers may be a count, so words come first.
-                found.append(((len(hits), not "".join(hits).isdecimal()), column, names))
-    if found:
-        score, column, names = max(found, key=lambda match: match[0])
-        rivals = [other for s, other, _ in found if s == score and cells[other] != cells[column]]
-        if rivals and not score[1]:
-            raise InputError(
-                f"{table}: both {column!r} and {rivals[0]!r} could name the files. "
-                f"Write their whole names in one, as {structures[0].file}."
-            )
-        return column, names
-    if "frame" not in cells:
-        return None
-    if "0" in cells["frame"]:
-        raise InputError(f"{table} has a frame 0. Count the frames from 1.")
-    return "frame", [(str(number + 1),) for number in range(len(structures))]
-
-
-def _match(
-    structures: Sequence[Structure], rows: list[_Row], column: str, names: _Names, table: Path
-) -> Iterator[_Row]:
-    by_name: dict[str, _Row] = {}
-    for row in rows:
-        name = row.others[column]
-        if (first := by_name.setdefault(name, row)) is not row:
-            raise InputError(f"{table}: lines {first.line} and {row.line} both name {name!r}.")
-    for structure, aliases in zip(structures, names, strict=True):
-        found = [by_name[name] for name in aliases if name in by_name]
-        if not found:
-            raise InputError(
-                f"{table} has no row for {structure.source}: "
-                f"its column {column!r} lacks {aliases[-1]!r}."
-            )
-        yield found[0]
-
-
-def _read_rows(table: Path, target: str) -> list[_Row]:
-    lines = text_lines(table)
-    above, delimiter, header, places = _find_header(lines, table, target)
-    # A column without a name holds pandas' row numbers.
-    others = {name: place for place, name in enumerate(header) if name and place not in places}
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    rows = []
-    try:
-        for cells in reader:
-            line = above + reader.line_num
-            if not "".join(cells).strip():
-                continue
-            if "".join(cells[len(header) :]).strip():
-                raise InputError(
-                    f"{table}, line {line} has {len(cells)} cells, and the header {len(header)}. "
-                    "Write numbers with a decimal point and no separator for thousands."
-                )
-            cells = [cell.strip() for cell in cells] + [""] * len(header)
-            value = np.array([_number(cells[place], table, line) for place in places]).squeeze()
-            rows.append(_Row(line, value, {name: cells[place] for name, place in others.items()}))
-    except csv.Error as error:
-        raise InputError(f"{table}, line {above + reader.line_num}: {error}.") from None
-    if not rows:
-        raise InputError(f"{table} has no rows below its header.")
-    return rows
-
-
-def _find_header(
-    lines: Iterator[str], table: Path, target: str
-) -> tuple[int, str, list[str], list[int]]:
-    """Read up to the header. Return its line, its delimiter, its names and the label's columns."""
-    label = target.casefold()
-    layouts = [[f"{label}_{part}" for part in parts] for parts in reversed(COMPONENTS.values())]
-    seen = []
-    for number, line in zip(range(1, _LINES_SEARCHED_FOR_HEADER + 1), lines, strict=False):
-        seen.append(line[: csv.field_size_limit()])
-        for delimiter in ",;\t":
-            cells = csv.reader(seen[-1:], delimiter=delimiter, skipinitialspace=True)
-            header = [cell.strip().casefold() for cell in next(cells, [])]
-            while header and not header[-1]:
-                header.pop()
-            for names in ([label], *layouts):
-                if any(header.count(name) > 1 for name in names):
-                    raise InputError(f"{table} has two columns for {target!r}. Keep one.")
-                if set(names) <= set(header):
-                    return number, delimiter, header, [header.index(name) for name in names]
-    raise InputError(
-        f"{table} has no column {target!r}, nor {target}_x, {target}_y and {target}_z. "
-        f"It starts with: {next(filter(None, map(str.strip, seen)), '(nothing)')[:300]}"
-    )
-
-
-def _number(cell: str, table: Path, line: int) -> float:
-    try:
-        value = float(cell)
-    except ValueError:
-        value = np.nan
-    if not np.isfinite(value):
-        raise InputError(
-            f"{table}, line {line}: {cell!r} is not a finite number. Write it as in -1234.5, or "
-            "remove the row and its structure."
-        )
-    return value
+def _is_key(column: str, values: list[str]) -> bool:
+    if len(set(values)) == 1:
+        return False
+    if _ROW_NUMBER.fullmatch(column):  # It confirms the order, unless the table was sorted since.
+        return all(values != [str(n + first) for n in range(len(values))] for first in (0, 1))
+    is_text = any(re.search(r"[^\d\s.,+\-e%]", value) for value in values if value != "nan")
+    return bool(_IDENTIFIER.fullmatch(column)) or (is_text and len(set(values)) == len(values))

@@ -1,30 +1,49 @@
 """Structures in npz files: MD17, revised MD17, and molecules of mixed size laid end to end."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from equipact.data.arrays import read_arrays
 from equipact.data.structure import LAST_ELEMENT, Structure
+from equipact.data.units import Assumed, is_unit_key, stated_units
 from equipact.errors import InputError
+from equipact.utils.notices import Notices
 
 _MD17_LAYOUTS = (
     {"z": "z", "R": "pos", "E": "energy", "F": "forces"},
     {"nuclear_charges": "z", "coords": "pos", "energies": "energy"},
 )
+_CELL_KEYS = ("cell", "cells", "lattice", "lattices", "unit_cell", "box")
 
 
-def read_packed(path: Path) -> Iterator[Structure]:
+def md17_layout(keys: Collection[str]) -> dict[str, str]:
+    """Return our names for the arrays of MD17, sGDML or revised MD17, if these keys are such."""
+    return next((names for names in _MD17_LAYOUTS if set(list(names)[:2]) <= set(keys)), {})
+
+
+def read_packed(path: Path, notices: Notices) -> Iterator[Structure]:
     """Yield the frames of an npz file. An array is a label if it has a row per frame or atom."""
     arrays = read_arrays(path)
+    texts = [key for key, value in arrays.items() if value.size == 1 and value.dtype.kind in "SU"]
+    header = {key: arrays.pop(key).item() for key in texts if is_unit_key(key)}
     units: dict[str, str] = {}
-    for layout in _MD17_LAYOUTS:
-        if set(list(layout)[:2]) <= arrays.keys():
-            arrays = {layout.get(key, key): value for key, value in arrays.items()}
-            # sGDML writes its own sets in MD17's layout, and may say that the unit is another.
-            unit = np.asarray(arrays.get("e_unit", "kcal/mol")).astype(str).item(0)
-            units = {"energy": unit, "forces": f"{unit}/Å"}
+    if {"z", "R", "lattice"} <= arrays.keys() and arrays["lattice"].shape == (3, 3):
+        arrays["lattice"] = arrays["lattice"].T
+        if (arrays["lattice"] != arrays["lattice"].T).any():
+            notices.add(path, "the lattice vectors are the columns of `lattice`, as in sGDML.")
+    if layout := md17_layout(arrays):
+        arrays = {layout.get(key, key): value for key, value in arrays.items()}
+        stated = {k: u for item in header.items() for k, u in stated_units(*item, ()).items()}
+        energy = stated.get("energy", "kcal/mol")
+        # A stated energy unit replaces the first of these, when the header is read.
+        units = {
+            "energy": Assumed(energy),
+            "forces": Assumed(f"{energy}/{stated.get('length', 'Å')}"),
+        }
+    if (cell := next((key for key in arrays if key.casefold() in _CELL_KEYS), None)) is not None:
+        arrays.setdefault("cell", arrays.pop(cell))
     if not {"z", "pos"} <= arrays.keys():
         raise InputError(
             f"{path} needs the arrays z and pos, or MD17's z and R, or revised MD17's "
@@ -60,7 +79,7 @@ def read_packed(path: Path) -> Iterator[Structure]:
             pos[atoms],
             cells[frame],
             pbcs[frame],
-            {key: value[frame] for key, value in per_frame.items()},
+            header | {key: value[frame] for key, value in per_frame.items()},
             {key: value[atoms] for key, value in per_atom.items()},
             units,
             f"{path}, frame {frame + 1}",
@@ -99,8 +118,12 @@ def _lay_end_to_end(arrays: dict[str, np.ndarray], path: Path) -> dict[str, np.n
 
 
 def _cells(arrays: dict[str, np.ndarray], frames: int, path: Path) -> tuple[np.ndarray, np.ndarray]:
-    pbc = arrays.pop("pbc", np.array("cell" in arrays)).astype(bool)
     cell = arrays.pop("cell", np.zeros((3, 3))).astype(np.float64)
+    pbc = arrays.pop("pbc", np.array(cell.any())).astype(bool)
+    if cell.shape in ((9,), (1, 3, 3), (frames, 9)):
+        cell = cell.reshape(-1, 3, 3) if cell.size > 9 else cell.reshape(3, 3)
+    elif cell.shape == (3,) or (cell.shape == (frames, 3) and frames != 3):  # Sides of a box.
+        cell = cell[..., None] * np.eye(3)
     if cell.shape not in ((3, 3), (frames, 3, 3)) or pbc.shape not in ((), (3,), (frames, 3)):
         raise InputError(
             f"{path}: cell needs shape (3, 3) or ({frames}, 3, 3), and pbc (3,) or ({frames}, 3). "

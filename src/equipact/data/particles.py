@@ -5,17 +5,31 @@ from pathlib import Path
 import numpy as np
 
 from equipact.data.arrays import read_arrays
+from equipact.data.paths import Sources, paths_of
 from equipact.errors import InputError
 
 _LIKE_POSITIONS = ("x", "v", "y", "y_velocity")
 
 
-def read_particles(path: Path, most_particles: int, *, labelled: bool) -> dict[str, np.ndarray]:
+def read_particles(paths: Sources, most_particles: int, *, labelled: bool) -> dict[str, np.ndarray]:
     """Read `x`, `v` (systems, particles, dim) and `charge` (systems, particles).
 
     Labels are the later positions `y`, and optionally the later velocities `y_velocity`. An
     optional `split` (systems,) holds 0 for training, 1 for validation and 2 for test.
     """
+    files = paths_of(paths)
+    parts = [_read(path, most_particles, labelled) for path in files]
+    layouts = [{key: value.shape[1:] for key, value in part.items()} for part in parts]
+    for path, layout in zip(files, layouts, strict=True):
+        if layout != layouts[0]:
+            raise InputError(
+                f"{files[0]} and {path} need the same arrays and number of particles. For each "
+                f"system they have {layouts[0]} and {layout}."
+            )
+    return {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
+
+
+def _read(path: Path, most_particles: int, labelled: bool) -> dict[str, np.ndarray]:
     stored = read_arrays(path)
     needed = ("x", "v", "charge", "y") if labelled else ("x", "v", "charge")
     if missing := [key for key in needed if key not in stored]:

@@ -10,10 +10,11 @@ import numpy as np
 
 from equipact.data.elements import symbols_of
 from equipact.data.structure import Structure
+from equipact.data.units import conversion
 from equipact.data.voigt import from_voigt
 from equipact.errors import check_suffix, require
 
-Values = Mapping[str, np.ndarray]
+Values = Mapping[str, Any]  # arrays, and for a frame also texts such as energy_unit
 Row = tuple[Structure, Values, Values]
 
 COMPONENTS: dict[tuple[int, ...], list[str]] = {
@@ -78,19 +79,23 @@ def _records(
     number: int, structure: Structure, per_frame: Values, per_atom: Values
 ) -> list[dict[str, Any]]:
     formula = structure.to_atoms().get_chemical_formula()
-    frame = {"frame": number, "file": structure.file, "formula": formula} | columns(per_frame)
+    units = {key: value for key, value in per_frame.items() if isinstance(value, str)}
+    numbers = {key: value for key, value in per_frame.items() if key not in units}
+    frame = {"frame": number, "file": structure.file, "formula": formula} | columns(numbers)
     if not per_atom:
-        return [frame]
+        return [frame | units]
     return [
         {**frame, "atom": atom + 1, "element": symbol}
         | columns({key: value[atom] for key, value in per_atom.items()})
+        | units
         for atom, symbol in enumerate(symbols_of(structure.z))
     ]
 
 
 def _write_frame(file: TextIO, structure: Structure, per_frame: Values, per_atom: Values) -> None:
     predicted = {*per_frame, *per_atom}
-    present = {key.casefold() for key in (*structure.info, *structure.arrays)}
+    units = {f"{key}_unit": str(unit) for key, unit in structure.units.items()}
+    present = {key.casefold() for key in (*structure.info, *structure.arrays, *units)}
 
     def kept(labels: Mapping[str, Any]) -> dict[str, Any]:
         return {
@@ -100,12 +105,25 @@ def _write_frame(file: TextIO, structure: Structure, per_frame: Values, per_atom
         }
 
     atoms = structure.to_atoms()
-    for key, value in {**kept(structure.info), **per_frame}.items():
+    # Lengths go back to the file's own unit, to which its other labels may refer.
+    size = conversion(structure.units.get("length", "Å"), "Å") or 1.0
+    atoms.positions, atoms.cell = structure.pos / size, structure.cell / size
+    for key, value in {**kept(structure.info), **kept(units), **per_frame}.items():
         atoms.info[key] = _as_info(key, value)
     for key, value in {**kept(structure.arrays), **per_atom}.items():
         column = value.astype(np.int64) if value.dtype.kind == "u" else value  # ASE lacks these.
         atoms.arrays[key] = column.reshape(len(column), -1) if column.ndim > 2 else column
-    require("ase.io", "atoms").write(file, atoms, format="extxyz")
+    names = ["symbols", *(key for key in atoms.arrays if key != "numbers")]
+    if "move_mask" in atoms.arrays:  # ASE writes this column from the constraints.
+        atoms.set_constraint(_constraints(~atoms.arrays.pop("move_mask").astype(bool)))
+    require("ase.io", "atoms").write(file, atoms, format="extxyz", columns=names)
+
+
+def _constraints(fixed: np.ndarray) -> list[Any]:
+    kinds = require("ase.constraints", "atoms")
+    if fixed.ndim == 1:
+        return [kinds.FixAtoms(mask=fixed)]
+    return [kinds.FixCartesian(atom, mask=mask) for atom, mask in enumerate(fixed) if mask.any()]
 
 
 def _as_info(key: str, value: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from equipact.data.units import quantity_of
 from equipact.errors import InputError, require, suggest
 
 LAST_ELEMENT = 118
@@ -22,8 +23,10 @@ def check_atom_count(count: int, source: str) -> None:
 class Structure:
     """Atomic numbers `z` (n,), positions `pos` (n, 3), lattice rows `cell` (3, 3) and `pbc` (3,).
 
-    `info` holds the labels of the whole frame and `arrays` those of each atom. `units` names a
-    label's unit where the file format fixes it.
+    `info` holds the labels of the whole frame and `arrays` those of each atom. `units` has what
+    the file or its format states, for a label or for all of "energy", "forces" or "stress". Labels
+    are never converted. Lengths are: if `units` has "length", they were in that and are now in Å.
+    Fixed atoms are False in the array "move_mask", as in extended XYZ.
 
     >>> helium = Structure(np.array([2]), np.zeros((1, 3)), info={"energy": -79.0})
     >>> float(helium.label("energy"))
@@ -38,6 +41,11 @@ class Structure:
     arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
     units: Mapping[str, str] = field(default_factory=dict)
     source: str = "structure"
+
+    @property
+    def path(self) -> str:
+        """`source` without the frame's number."""
+        return self.source.rpartition(", frame ")[0] or self.source
 
     @property
     def file(self) -> str:
@@ -71,6 +79,8 @@ class Structure:
             # A column named energy or dipole lands here too, with one more axis than ASE's own.
             is_column = np.ndim(value) > {"energy": 0, "dipole": 1}.get(key, 3)
             (arrays if key in per_atom_results or is_column else info)[key] = value
+        if (free := _move_mask(atoms)) is not None:
+            arrays["move_mask"] = free
         z = atoms.numbers.astype(np.int64)
         return cls(z, atoms.positions, atoms.cell.array, atoms.pbc, info, arrays, source=source)
 
@@ -87,14 +97,22 @@ class Structure:
             f"Labels per atom: {', '.join(self.arrays) or '(none)'}."
         )
 
+    def unit_of(self, key: str) -> str:
+        """Return the unit that the file gives for a label, or "" if it gives none."""
+        return self.units.get(key, self.units.get(quantity_of(key) or key, ""))
+
+    def lacks(self, key: str) -> str:
+        """Return the message for a missing label."""
+        if key in str(self.info.get("title", "")).replace(":", " ").split():
+            return f"{self.source}: {key!r} is a word or a flag with no number. Write {key}=-1.5."
+        nearest = suggest(key, [*self.info, *self.arrays])
+        hint = f" {nearest}" if nearest.endswith("?") else ""
+        return f"{self.source} has no label {key!r}. {self.describe_labels()}{hint}"
+
     def label(self, key: str) -> np.ndarray:
         """Return a label of the frame or of its atoms, as finite float64 numbers."""
         if not self.has(key):
-            nearest = suggest(key, [*self.info, *self.arrays])
-            raise InputError(
-                f"{self.source} has no label {key!r}. {self.describe_labels()}"
-                + (f" {nearest}" if nearest.endswith("?") else "")
-            )
+            raise InputError(self.lacks(key))
         stored = self.info[key] if key in self.info else self.arrays[key]
         if isinstance(stored, bool):  # ASE reads each bare word of a comment line as true.
             raise InputError(
@@ -107,3 +125,17 @@ class Structure:
         if not np.isfinite(value).all():
             raise InputError(f"{self.source}: label {key!r} is not finite. Fix or drop the frame.")
         return value
+
+
+def _move_mask(atoms: Any) -> np.ndarray | None:
+    """Return which atoms (n,) or coordinates (n, 3) may move, unless all may."""
+    free = np.ones((len(atoms), 3), dtype=bool)
+    for constraint in filter(lambda each: is_mask(each, atoms), atoms.constraints):
+        free[constraint.index] &= ~np.asarray(getattr(constraint, "mask", True), dtype=bool)
+    return None if free.all() else free if (free != free[:, :1]).any() else free[:, 0]
+
+
+def is_mask(constraint: Any, atoms: Any) -> bool:
+    """Say whether an ASE constraint fixes whole atoms or Cartesian coordinates."""
+    kind = type(constraint).__name__
+    return kind in ("FixAtoms", "FixCartesian") or (kind == "FixScaled" and atoms.cell.orthorhombic)

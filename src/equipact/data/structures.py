@@ -1,42 +1,55 @@
 """Read structures from any supported file, one frame at a time."""
 
 import itertools
-import os
 import re
 from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from equipact.data.biomolecules import read_gro, read_pdb
 from equipact.data.packed import read_packed
+from equipact.data.paths import Sources, existing_paths
 from equipact.data.run_files import belongs_to_run
-from equipact.data.structure import Structure
-from equipact.data.xyz import COMPRESSED, open_text, parse_frame, read_xyz, text_lines
+from equipact.data.sdf import read_sdf
+from equipact.data.structure import Structure, is_mask
+from equipact.data.units import KNOWN, is_unit_key, size_of, stated_units, unit_name
+from equipact.data.xyz import COMPRESSED, open_text, read_xyz
 from equipact.errors import InputError, require
+from equipact.utils.notices import Notices
 
 # ASE takes `.data` for another program's format, and does not know the others.
 _FORMATS = dict.fromkeys((".data", ".lmp"), "lammps-data")
 _NOTES = (".csv", ".tsv", ".md", ".txt", ".toml")  # kept beside the structures in a folder
-_SDF_FIELD = re.compile(r"^>.*?<([^>]+)>.*\n(.*)", re.MULTILINE)
+_READERS = {
+    **dict.fromkeys((".pdb", ".pdb1", ".ent"), read_pdb),
+    **dict.fromkeys((".sdf", ".sd", ".mol"), read_sdf),
+    ".gro": read_gro,
+}
+# These hold numbers in any unit. ASE converts every other format to eV and Å.
+_ANY_UNITS = ("db", "json", "traj", "xyz", "extxyz", "lammps", "netcdf", "bundle")
 
 
-def read_structures(path: str | os.PathLike[str]) -> Iterator[Structure]:
-    """Yield the frames of a file, or of every file in a folder in order of name.
+def read_structures(path: Sources) -> Iterator[Structure]:
+    """Yield the frames of a file, of a folder's files in order of name, or of a list of those.
 
     Anything that ASE reads is accepted, and also QM9's own XYZ dialect and the npz layouts of
     MD17, revised MD17 and packed molecules. Numbers in names go by value, so 2 comes before 10.
-    Frames are counted from 1 in messages.
+    Frames are counted from 1 in messages. Whatever is guessed or dropped is logged once.
     """
-    path = Path(path).expanduser()
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
-    found = False
-    for file in structure_files(path):
-        for structure in _read_file(file):
-            found = True
-            yield structure
-    if not found:
-        hint = " Its sub-folders are not read." if path.is_dir() else ""
-        raise InputError(f"{path} holds no structures.{hint}")
+    notices = Notices()
+    for source in existing_paths(path):
+        found = False
+        for file in structure_files(source):
+            for structure in _read_file(file, notices):
+                found = True
+                yield _with_units(structure)
+        if not found:
+            hint = " Its sub-folders are not read." if source.is_dir() else ""
+            raise InputError(f"{source} holds no structures.{hint}")
 
 
 def structure_files(path: Path) -> list[Path]:
@@ -55,61 +68,107 @@ def _by_name(file: Path) -> tuple[str, str]:
     return re.sub(r"\d+", lambda number: number[0].zfill(20), file.name), file.name
 
 
-def _read_file(path: Path) -> Iterator[Structure]:
+def _read_file(path: Path, notices: Notices) -> Iterator[Structure]:
     name = Path(path.name.lower())
     suffix = Path(name.stem).suffix if name.suffix in COMPRESSED else name.suffix
     if suffix in (".tar", ".zip", ".tgz"):
         raise InputError(f"{path} is an archive. Unpack it, and give the folder.")
     if suffix == ".npz":
-        return read_packed(path)
+        return read_packed(path, notices)
     if suffix in (".xyz", ".extxyz"):
         return read_xyz(path)
-    if suffix == ".sdf":
-        return _read_sdf(path)
-    return _read_with_ase(path, suffix)
+    if suffix in _READERS:
+        frames = _READERS[suffix](path, notices)
+        return (replace(frame, units={"length": "angstrom"}) for frame in frames)
+    return _read_with_ase(path, suffix, notices)
 
 
-def _read_with_ase(path: Path, suffix: str) -> Iterator[Structure]:
+def _with_units(structure: Structure) -> Structure:
+    """Move the units that a frame's labels state to `units`, and convert its lengths to Å."""
+    labels = [*structure.info, *structure.arrays]
+    entries = {key: stated_units(key, value, labels) for key, value in structure.info.items()}
+    if not any(entries.values()):
+        return structure
+    units = dict(structure.units)
+    for key in sorted(entries, key=len):  # So that energy_unit refines a general `units`.
+        units |= entries[key]
+    cell = units.pop("cell", None) or units.get("length")
+    if cell:
+        units.setdefault("length", cell)
+    sizes = [_length(unit or "angstrom", structure) for unit in (units.get("length"), cell)]
+    info = {key: value for key, value in structure.info.items() if not entries[key]}
+    pos, lattice = structure.pos * sizes[0], structure.cell * sizes[1]
+    return replace(structure, pos=pos, cell=lattice, info=info, units=units)
+
+
+def _length(unit: str, structure: Structure) -> float:
+    if (name := unit_name(unit, "length")) is None:
+        raise InputError(
+            f"{structure.source} gives its lengths in {unit!r}, which is no known unit. "
+            f"Write one of: {KNOWN['length']}."
+        )
+    return size_of(name)
+
+
+def _read_with_ase(path: Path, suffix: str, notices: Notices) -> Iterator[Structure]:
     require("ase.io", "atoms")
-    is_molecule = suffix == ".pdb" and not _fills_its_cell(path)
     # ASE takes a relative name that starts with "postgres" or "mysql" for a server's address.
     frames = _ase_frames(path.absolute(), _FORMATS.get(suffix))
     for number in itertools.count(1):
         source = f"{path}, frame {number}"
         try:
-            atoms = next(frames, None)
+            kind, atoms = next(frames, ("", None))
         except Exception as error:  # ASE's readers raise every kind of exception on bad text.
             raise InputError(f"{source} cannot be read by ASE: {_reason(error)}") from error
         if atoms is None:
             return
-        if is_molecule:
-            atoms.pbc = False
-        yield Structure.from_atoms(atoms, source)
+        for note in _guesses(atoms, kind):
+            notices.add(source, note)
+        fixed = {} if kind.startswith(_ANY_UNITS) else {"energy": "eV", "length": "angstrom"}
+        yield replace(Structure.from_atoms(atoms, source), units=fixed)
 
 
-def _ase_frames(path: Path, name: str | None) -> Iterator[Any]:
+def _guesses(atoms: Any, kind: str) -> Iterator[str]:
+    for constraint in (each for each in atoms.constraints if not is_mask(each, atoms)):
+        yield f"the constraint {type(constraint).__name__} is dropped. Only fixed atoms are kept."
+    if kind.startswith("lammps") and np.array_equal(atoms.arrays.get("type"), atoms.numbers):
+        yield "LAMMPS atom types are read as atomic numbers. If they are not, add their masses."
+    sites = atoms.info.get("occupancy", {}).values() if kind == "cif" else ()
+    if any(share < 1 for site in sites for share in site.values()):
+        yield "each partly occupied site is filled with its most frequent element."
+
+
+def _ase_frames(path: Path, name: str | None) -> Iterator[tuple[str, Any]]:
+    """Yield the format's name with each frame."""
     import ase.io
     from ase.io.formats import filetype, get_ioformat
 
     name = name or filetype(str(path))
-    if name == "db":
-        yield from _rows(str(path), name)
-    elif name == "cif" or ((kind := get_ioformat(name)).acceptsfd and not kind.isbinary):
-        # Opened by ASE, a byte-order mark would hide the first line, such as a PDB file's cell.
-        # Old CIF files spell their authors in Latin-1.
-        with open_text(path, "replace" if name == "cif" else "strict") as file:
-            yield from _rows(file, name) if name == "json" else ase.io.iread(file, ":", name)
-    else:
-        yield from ase.io.iread(str(path), ":", name, do_not_split_by_at_sign=True)
+    with ExitStack() as stack:
+        if name == "db":
+            frames = _rows(str(path), name)
+        elif name == "cif" or ((kind := get_ioformat(name)).acceptsfd and not kind.isbinary):
+            # Opened by ASE, a byte-order mark would hide the first line.
+            # Old CIF files spell their authors in Latin-1.
+            file = stack.enter_context(open_text(path, "replace" if name == "cif" else "strict"))
+            frames = _rows(file, name) if name == "json" else ase.io.iread(file, ":", name)
+        else:
+            frames = ase.io.iread(str(path), ":", name, do_not_split_by_at_sign=True)
+        yield from ((name, atoms) for atoms in frames)
 
 
 def _rows(database: Any, kind: str) -> Iterator[Any]:
     """Yield an ASE database's structures with their keys and data, which `ase.io` leaves behind."""
     import ase.db
 
-    for row in ase.db.connect(database, kind, serial=True).select():
+    connection = ase.db.connect(database, kind, serial=True)
+    metadata = connection.metadata if kind == "db" else {}
+    units = {key: value for key, value in metadata.items() if is_unit_key(key)}
+    if "_property_unit_dict" in metadata:  # SchNetPack's.
+        units["units"] = metadata["_property_unit_dict"]
+    for row in connection.select():
         atoms = row.toatoms()
-        atoms.info = {**row.data, **row.key_value_pairs}
+        atoms.info = {**units, **row.data, **row.key_value_pairs}
         yield atoms
 
 
@@ -119,30 +178,3 @@ def _reason(error: Exception) -> str:
     if type(error).__name__ == "UnknownFileTypeError":
         return f"its format is unknown ({error}). Check its suffix, or save it as extended XYZ."
     return repr(error)
-
-
-def _fills_its_cell(pdb: Path) -> bool:
-    """Tell a simulation box from a crystal's asymmetric unit, or from NMR's dummy 1 Å cell.
-
-    ASE marks all three periodic, which would give a protein neighbours that it does not have.
-    """
-    record = next((line for line in text_lines(pdb) if line.startswith("CRYST1")), "")
-    return record[55:66].replace(" ", "").strip() in ("P1", "") and record[6:15].strip() != "1.000"
-
-
-def _read_sdf(path: Path) -> Iterator[Structure]:
-    """Read every record with its data fields. ASE alone reads the first geometry and no more."""
-    groups = itertools.groupby(text_lines(path), key=lambda line: line.startswith("$$$$"))
-    records = ("".join(lines) for is_separator, lines in groups if not is_separator)
-    for number, record in enumerate(filter(str.strip, records), start=1):
-        source = f"{path}, frame {number}"
-        atoms = parse_frame(record, "sdf", source)
-        atoms.info.update({key: _number(text) for key, text in _SDF_FIELD.findall(record)})
-        yield Structure.from_atoms(atoms, source)
-
-
-def _number(text: str) -> Any:
-    try:
-        return float(text)
-    except ValueError:
-        return text.strip()

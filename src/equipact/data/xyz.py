@@ -12,6 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
+
 from equipact.data.structure import Structure, check_atom_count
 from equipact.errors import InputError, require
 
@@ -24,6 +26,14 @@ _PROPERTIES = re.compile(r"""(?<!\S)Properties\s*=\s*["']?([^\s"']+)""")
 # Likewise these columns. Without them ASE gives every atom the number 0, or puts it at the origin.
 _ELEMENT_COLUMNS = {"species": "species", "symbols": "symbols", "z": "Z", "numbers": "numbers"}
 _POSITION_COLUMNS = {"pos": "pos", "positions": "positions"}
+# ASE lets any quote or bracket open a value, and an empty value take the next word. Either way
+# the keys that follow are lost: 5'-AMP or C[C@H]O would hide pbc="F F F".
+_EMPTY = r"""(?<!\S)[^\s="']+=(?:""|''|(?=\s+[^\s=]+=))(?!\S)"""
+_DELIMITED = r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|\{[^{}]*\}|\[(?:[^\[\]]|\[[^\[\]]*\])*\])"""
+_SYNTAX = re.compile(rf"""({_EMPTY})|(?<![^\s=])({_DELIMITED})(?=[\s=,;]|$)|["'{{\[\\]""")
+_ARRAY = re.compile(r"(?:[-+.,\s\d\[\]eETF]|[Tt]rue|[Ff]alse)*")
+_IPI_CELL = re.compile(r"#\s*CELL\(abcABC\):((?:\s+\S+){6})")
+_CELL_KEYS = ("cell", "unit_cell", "box")
 # The columns of QM9's comment line, after "gdb" and the molecule's number.
 QM9_UNITS = {
     **dict.fromkeys(("A", "B", "C"), "GHz"),
@@ -42,8 +52,8 @@ def open_text(path: Path, errors: str = "strict") -> IO[str]:
     return file
 
 
-def text_lines(path: Path) -> Iterator[str]:
-    with open_text(path) as file:
+def text_lines(path: Path, errors: str = "strict") -> Iterator[str]:
+    with open_text(path, errors) as file:
         try:
             while line := file.readline(MAX_LINE + 1):
                 if len(line) > MAX_LINE:
@@ -86,7 +96,7 @@ def read_xyz(path: Path) -> Iterator[Structure]:
                 + (" Check the number of atoms of the frame before." if number > 1 else "")
             )
         check_atom_count(int(count), source)
-        comment = _KEY.sub(lambda key: _KEYS[key[0].casefold()], next(lines, "").strip())
+        comment = next(lines, "").strip()
         rows = list(itertools.islice(filled, int(count)))
         complete = sum(1 for _ in itertools.takewhile(lambda row: len(row.split()) > 3, rows))
         if complete < int(count):
@@ -98,10 +108,51 @@ def read_xyz(path: Path) -> Iterator[Structure]:
         if after_qm9:
             comment = _qm9_comment(comment).replace("*^", "e")
             rows = [row.replace("*^", "e") for row in rows]  # Mathematica's exponent
-        comment = _with_columns(comment, rows, source)
-        atoms = parse_frame(f"{count}\n{comment}\n{''.join(rows)}", "extxyz", source)
-        structure = Structure.from_atoms(atoms, source)
+        structure = Structure.from_atoms(_parse(comment, rows, source), source)
         yield replace(structure, units=QM9_UNITS) if after_qm9 else structure
+
+
+def _parse(comment: str, rows: list[str], source: str) -> Any:
+    pairs = _ipi_comment(comment, source) or (comment if "=" in comment else "")
+    pairs = _KEY.sub(lambda key: _KEYS[key[0].casefold()], _SYNTAX.sub(_escaped, pairs))
+    text = f"{len(rows)}\n{_with_columns(pairs, rows, source)}\n{''.join(rows)}"
+    atoms = parse_frame(text, "extxyz", source)
+    # A comment with no numeric entry, such as a name or a SMILES string, is the frame's title.
+    is_text = not (atoms.calc or _KEY.search(pairs))
+    if comment and is_text and all(isinstance(v, str | bool) for v in atoms.info.values()):
+        atoms.info.setdefault("title", comment)
+    for key in [key for key in atoms.info if key.casefold() in _CELL_KEYS]:
+        value = np.asarray(atoms.info[key])
+        if value.size in (3, 6, 9) and value.dtype.kind in "if" and not atoms.cell.rank:
+            del atoms.info[key]
+            atoms.set_cell(value.reshape(3, 3) if value.size == 9 else value)
+            atoms.pbc = atoms.pbc if re.search(r"(?<!\S)pbc\s*=", pairs) else True
+    return atoms
+
+
+def _escaped(match: re.Match[str]) -> str:
+    empty, delimited = match.groups()
+    if empty:
+        return ""
+    if not delimited:
+        return f"\\{match[0]}"
+    if not delimited.startswith("["):
+        return str(delimited)
+    if _ARRAY.fullmatch(delimited):
+        return '"' + re.sub(r"[\[\]]", " ", delimited) + '"'
+    return re.sub(r"""["'{\[\\]""", r"\\\g<0>", delimited)
+
+
+def _ipi_comment(comment: str, source: str) -> str:
+    """Rewrite i-PI's `# CELL(abcABC): 5 5 5 90 90 90 ... positions{angstrom} cell{atomic_unit}`."""
+    if not (cell := _IPI_CELL.match(comment)):
+        return ""
+    units = dict(re.findall(r"(\w+)\{(\w*)\}", comment))
+    own = units.pop("cell", "") or "bohr"
+    length = next(iter(units.values()), "") or "bohr"
+    if units.keys() - {"positions", "x_centroid"}:
+        raise InputError(f"{source} is an i-PI file of {', '.join(units)}, not of positions.")
+    return f'cell="{cell[1]}" cell_unit={own} length_unit={length}'
 
 
 def _with_columns(comment: str, rows: list[str], source: str) -> str:

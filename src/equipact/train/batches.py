@@ -12,6 +12,7 @@ from torch.utils import data as torch_data
 
 from equipact.train.config import Config
 from equipact.train.recipe import Batch, Dataset
+from equipact.utils.progress import track
 
 MOST_DEFAULT_VALIDATIONS = 100
 
@@ -100,6 +101,8 @@ class InOrder:
     dataset: Dataset
     config: Config
     device: torch.device
+    doing: str | None = None
+    """What to report progress as, if at all."""
 
     @property
     def starts(self) -> range:
@@ -108,6 +111,6 @@ class InOrder:
 
     def __iter__(self) -> Iterator[Batch]:
         size, count = self.config.batch_size, len(self.dataset)
-        for start in self.starts:
-            indices = np.arange(start, min(start + size, count))
+        parts = (np.arange(start, min(start + size, count)) for start in self.starts)
+        for indices in track(parts, self.doing, count, len) if self.doing else parts:
             yield to_device(self.dataset.batch(indices), self.device, self.config)

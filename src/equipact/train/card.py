@@ -8,6 +8,7 @@ import tomli_w
 
 from equipact.data import run_files as files
 from equipact.data.elements import symbols_of
+from equipact.data.paths import paths_of
 from equipact.errors import InputError
 from equipact.render import Block, Code, Document, Facts, Heading, Paragraph, Picture
 from equipact.train.run import Run, open_run, resume_command
@@ -43,10 +44,11 @@ def model_card(folder: Path) -> tuple[Document, dict[str, Any]]:
     contract = run.recipe.contract(run.load_model())
     settings = run.config.model_dump(mode="json", exclude_none=True)
     # A card is for sharing, so it names the files but not the folders that they were in.
-    settings.update({k: Path(settings[k]).name for k in run.config.path_fields() if k in settings})
+    for key in settings.keys() & run.config.path_fields():
+        settings[key] = ", ".join(path.name for path in paths_of(settings[key]))
     settings.update({k: with_file(v, file_in(v).name) for k, v in run.config.factories().items()})
     blocks: list[Block] = [
-        Paragraph((type(run.recipe).__doc__ or "").partition("\n")[0]),
+        Paragraph(run.config.summary()),
         Facts([*_subject(run, settings, metrics), ("trained", _length(metrics))]),
         Heading("Accuracy"),
         Facts(_held_out(metrics) or [("held-out data", "none, so accuracy was not measured")]),

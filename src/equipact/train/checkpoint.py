@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from equipact.errors import InputError
 from equipact.train.config import Config
 from equipact.train.optimizers import build_optimizer
-from equipact.train.storage import read_tensors, write_tensors
+from equipact.train.tensor_files import read_tensors, write_tensors
 
 LogRow = dict[str, float]
 _REMEDY = "Restore it from a copy, or start again with --overwrite. The best weights are intact."

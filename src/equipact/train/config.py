@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
@@ -13,12 +14,14 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    PrivateAttr,
     ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
+from equipact.data.paths import paths_of
 from equipact.errors import InputError, suggest
 from equipact.user_code import names_file
 
@@ -26,6 +29,13 @@ Optimizer = Literal["adamw", "adam", "sgd", "soap"]
 Schedule = Literal["cosine", "linear", "constant"]
 Precision = Literal["32", "64", "bf16", "16", "auto"]
 Share = Annotated[float, Field(ge=0, lt=1)]
+
+
+def _one_or_several(value: Path | tuple[Path, ...]) -> Path | tuple[Path, ...]:
+    return paths[0] if len(paths := paths_of(value)) == 1 else paths
+
+
+Files = Annotated[Path | tuple[Path, ...], AfterValidator(_one_or_several)]
 # These say where and for how long a run goes, not what it learns, so a resumed run may change them.
 RESUMABLE = frozenset(
     {"epochs", "steps", "max_minutes", "checkpoint_seconds", "tensorboard", "audit"}
@@ -34,7 +44,10 @@ RESUMABLE = frozenset(
 
 
 class Config(BaseModel):
-    """Flat settings: each field is a TOML key, and a flag with dashes for underscores."""
+    """Flat settings: each field is a TOML key, and a flag with dashes for underscores.
+
+    The first line of a subclass's docstring is its recipe's help text.
+    """
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
@@ -42,6 +55,12 @@ class Config(BaseModel):
 
     factory_fields: ClassVar[tuple[str, ...]] = ()
     """The settings that may hold file.py:factory."""
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    prediction_suffixes: ClassVar[tuple[str, ...]] = (".csv",)
+    """The kinds of file that `predict` writes."""
+    file_fields: ClassVar[tuple[str, ...]] = ()
+    """The settings that describe a file, which `evaluate` and `predict` take for theirs."""
+    _legacy_reader: bool = PrivateAttr(False)
 
     seed: NonNegativeInt = 0
     """Decides the first weights, the data order and every random draw."""
@@ -99,6 +118,24 @@ class Config(BaseModel):
             raise ValueError("give auto, cpu, cuda, mps, or one GPU such as cuda:1")
         return device.lower()
 
+    @property
+    def legacy_reader(self) -> bool:
+        """Whether release 0.1 began this run. Its training files are then read as they were."""
+        return self._legacy_reader
+
+    def with_reader(self, *, legacy: bool) -> Self:
+        copy = self.model_copy()
+        copy._legacy_reader = legacy
+        return copy
+
+    def for_other_files(self, given: Mapping[str, Any]) -> Self:
+        """Return the settings for files that the run was not trained on. `given` is valid."""
+        return self.model_copy(update=given)
+
+    @classmethod
+    def summary(cls) -> str:
+        return (cls.__doc__ or "").partition("\n")[0]
+
     @classmethod
     def from_layers(cls, *layers: Mapping[str, Any]) -> Self:
         """Validate settings, of which later layers override earlier ones."""
@@ -112,7 +149,9 @@ class Config(BaseModel):
         try:
             return cls.model_validate(values)
         except ValidationError as error:
-            problems = [cls._explain(problem) for problem in error.errors()]
+            # A union reports a problem for each of its members.
+            firsts = {problem["loc"][:1]: problem for problem in reversed(error.errors())}
+            problems = [cls._explain(problem) for problem in reversed(firsts.values())]
             raise InputError("\n".join(problems)) from None
 
     @classmethod
@@ -135,12 +174,12 @@ class Config(BaseModel):
 
     @classmethod
     def path_fields(cls) -> list[str]:
-        """Return the names of the settings that hold a path."""
-        return [
-            name
-            for name, field in cls.model_fields.items()
-            if Path in (field.annotation, *get_args(field.annotation))
-        ]
+        """Return the names of the settings that hold a path, or several."""
+
+        def holds_path(annotation: Any) -> bool:
+            return annotation is Path or any(map(holds_path, get_args(annotation)))
+
+        return [name for name, field in cls.model_fields.items() if holds_path(field.annotation)]
 
     def factories(self) -> dict[str, str]:
         """Return the settings that name the user's own code."""
@@ -168,7 +207,7 @@ class Config(BaseModel):
 class SplitConfig(Config):
     """For a recipe that holds out part of the user's data."""
 
-    test: Path | None = None
+    test: Files | None = None
     """Other data to test on, in the same form as data. It replaces the test split."""
     validation_share: Share = 0.1
     """Share of the data that picks the best weights, if it has no validation split."""

@@ -1,7 +1,11 @@
 """The options of an encoder's evaluation. They are also flags, so this imports no torch."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
+
+from equipact.data.run_files import RECORD
+from equipact.user_code import names_file
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,3 +52,14 @@ class EncoderOptions:
     weights: Path | None = None
     encoder: tuple[str, ...] = ()
     seed: int = 0
+
+
+def names_encoder(reference: str) -> bool:
+    from equipact.train.run import open_run
+
+    path = Path(reference).expanduser()
+    if path.is_dir():
+        return (path / RECORD).is_file() and open_run(path).recipe_name == "star"
+    is_file = path.suffix.lower() == ".safetensors"
+    kind = re.sub(r"\d+$", "", reference.casefold().partition(":")[0])
+    return is_file or names_file(reference) or kind in ("small", "group", "timm", "resnet")

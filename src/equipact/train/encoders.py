@@ -13,14 +13,15 @@ from equipact import ssl
 from equipact.data import ImageSet, read_images
 from equipact.data.arrays import read_state_dict
 from equipact.data.image_set import SPLITS
-from equipact.data.run_files import HISTORY, RECORD
+from equipact.data.paths import Sources
+from equipact.data.run_files import HISTORY
 from equipact.errors import InputError
 from equipact.ssl.evaluation import datasets
 from equipact.ssl.evaluation.figures import History
 from equipact.ssl.model.backbones import RESNETS, check_trusted, import_factory
 from equipact.ssl.model.exports import read_export
 from equipact.ssl.model.learner import TrainedEncoder
-from equipact.train.encoder_options import EncoderOptions
+from equipact.train.encoder_options import EncoderOptions, names_encoder
 from equipact.train.inference import check_split, own_data
 from equipact.train.run import Run, open_run, usable_device
 from equipact.user_code import names_file
@@ -41,15 +42,6 @@ class LoadedEncoder:
     run: Run | None = None
 
 
-def is_encoder(reference: str) -> bool:
-    path = Path(reference).expanduser()
-    if path.is_dir():
-        return (path / RECORD).is_file() and open_run(path).recipe_name == "star"
-    is_file = path.suffix.lower() == ".safetensors"
-    kind = reference.casefold().partition(":")[0]
-    return is_file or names_file(reference) or kind in ("small", "group", "timm", *RESNETS)
-
-
 def open_encoders(
     references: Sequence[str], device: str, weights: Path | None, trusted: Sequence[str]
 ) -> list[LoadedEncoder]:
@@ -66,7 +58,7 @@ def open_encoders(
 
 def _encoder_of(reference: str) -> str:
     path = Path(reference).expanduser()
-    if path.is_dir() or not is_encoder(reference):
+    if path.is_dir() or not names_encoder(reference):
         return str(open_run(path).config.model_dump().get("encoder", "none"))
     return read_export(path)[0] if path.suffix.lower() == ".safetensors" else reference
 
@@ -74,7 +66,7 @@ def _encoder_of(reference: str) -> str:
 def _open(reference: str, device: str, weights: Path | None) -> LoadedEncoder:
     """Open a star run, an exported file, or a name. Torchvision's and timm's come pretrained."""
     path, name, width, size = Path(reference).expanduser(), reference, None, USUAL_SIZE
-    is_run = path.is_dir() or not is_encoder(reference)
+    is_run = path.is_dir() or not names_encoder(reference)
     is_export = path.suffix.lower() == ".safetensors"
     if weights and (is_run or is_export):
         raise InputError(f"{reference} has its own weights. --weights is for an encoder's name.")
@@ -124,7 +116,7 @@ def _load(backbone: nn.Module, weights: Path, name: str) -> None:
 
 def evaluate_encoders(
     reference: str,
-    data: Path | None = None,
+    data: Sources | None = None,
     split: str | None = None,
     device: str = "cpu",
     options: EncoderOptions | None = None,
@@ -144,7 +136,7 @@ def evaluate_encoders(
     encoders = {name: each.encoder for name, each in opened.items()}
     if options.untrained and first.untrained:
         encoders["untrained" + " twin" * ("untrained" in encoders)] = first.untrained()
-    images = None if data is None else read_images(data)
+    images = None if data is None else read_images(data, channels=3)
     transfer, few_shot = _named(options.transfer), _named(options.few_shot)
     notes: list[str] = []
     if options.suite:

@@ -1,8 +1,7 @@
 """Devices, precision and processes, through Lightning Fabric."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
 
 import torch
@@ -33,7 +32,8 @@ def launch(config: Config) -> "Fabric":
     """Start the other processes, or join those that torchrun started."""
     lightning = require("lightning_fabric", "train")
     processes, nodes = config.processes, config.nodes
-    if torch.distributed.is_available() and torch.distributed.is_torchelastic_launched():
+    launched = torch.distributed.is_available() and torch.distributed.is_torchelastic_launched()
+    if launched:
         processes = int(os.environ["LOCAL_WORLD_SIZE"])
         nodes = int(os.environ["WORLD_SIZE"]) // processes
     if config.batch_size < processes * nodes:
@@ -49,8 +49,10 @@ def launch(config: Config) -> "Fabric":
         precision = "bf16" if _has_fast_bf16(device) else "32"
     if precision == "16" and device == "cpu":
         raise InputError("precision 16 needs a GPU. On a CPU, use bf16.")
-    # Left to look for a cluster, Fabric refuses even one process in a SLURM job with --ntasks.
-    alone = [lightning.plugins.environments.LightningEnvironment()]
+    # Fabric expects a SLURM job's tasks to be its processes. It would refuse one process in a job
+    # of several tasks, and in a job of one task it would start no others.
+    in_one_task = nodes == 1 and not launched and os.environ.get("SLURM_NTASKS") == "1"
+    own_launcher = [lightning.plugins.environments.LightningEnvironment()]
     refusal = lightning.utilities.exceptions.MisconfigurationException
     try:
         fabric: Fabric = lightning.Fabric(
@@ -59,12 +61,17 @@ def launch(config: Config) -> "Fabric":
             num_nodes=nodes,
             strategy="ddp_find_unused_parameters_true" if processes * nodes > 1 else "auto",
             precision=f"{precision}-mixed" if precision in ("16", "bf16") else "32-true",
-            plugins=None if processes * nodes > 1 else alone,
+            plugins=own_launcher if in_one_task or processes * nodes == 1 else None,
         )
         fabric.launch()
     except (RuntimeError, ValueError, refusal) as error:
         where = config.device if first else device
         raise InputError(f"Cannot run {processes} process(es) on {where}: {error}") from error
+    if fabric.world_size != processes * nodes:
+        raise InputError(
+            f"--processes and --nodes ask for {processes * nodes} processes, but the job has "
+            f"{fabric.world_size}. Under SLURM, give --ntasks-per-node={processes} and use srun."
+        )
     return fabric
 
 
@@ -81,20 +88,6 @@ def _has_fast_bf16(device: str) -> bool:
     if device == "cuda":
         return torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
     return device == "cpu" and torch.cpu._is_avx512_bf16_supported()
-
-
-@contextmanager
-def explaining_memory_errors(config: Config) -> Iterator[None]:
-    try:
-        yield
-    except (RuntimeError, MemoryError) as error:
-        # Torch's CPU allocator raises a plain RuntimeError.
-        if isinstance(error, torch.OutOfMemoryError | MemoryError) or "CPUAllocator" in str(error):
-            raise InputError(
-                f"A batch of {config.batch_size} does not fit in memory. Start again with "
-                "--overwrite and a lower --batch-size, or a smaller model."
-            ) from error
-        raise
 
 
 def on_all(fabric: "Fabric", action: Callable[[], T]) -> T:

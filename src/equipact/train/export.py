@@ -8,26 +8,17 @@ from typing import Any
 
 import torch
 
-from equipact.errors import InputError, ModelError, check_suffix
+from equipact.errors import ModelError
 from equipact.ssl.model.backbones import check_trusted, import_factory
 from equipact.ssl.model.encoders import like_weights
 from equipact.ssl.model.exports import write_export
-from equipact.train.inference import check_out
-from equipact.train.run import open_run
+from equipact.train.run import Run
 from equipact.train.storage import replacing
 
 
-def export_run(run: Path, out: Path, encoder: str | None, overwrite: bool) -> str:
+def export_run(record: Run, out: Path, encoder: str | None) -> str:
     """Return a sentence on the inputs that the exported model takes."""
-    record = open_run(run)
     is_encoder = record.recipe_name == "star"
-    if not is_encoder and "classes" not in record.metadata:
-        raise InputError(
-            f"{run} is a run of {record.recipe_name}, and only image classifiers and encoders can "
-            "be exported. Use this one through equipact predict, or eq.load in Python."
-        )
-    check_suffix(out, ".pt2", *((".safetensors", ".pt", ".pth") if is_encoder else ()))
-    check_out(out, overwrite)
     if encoder:
         check_trusted([encoder], [record.config.model_dump()["encoder"]] if is_encoder else [])
         import_factory(encoder)

@@ -1,6 +1,5 @@
 """Use a trained run: measure it on labelled data, audit it, and write its predictions."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,47 +8,61 @@ import torch
 from torch import nn
 
 from equipact.data.image_set import SPLITS
-from equipact.data.run_files import check_not_own
-from equipact.errors import InputError, suggest
+from equipact.data.paths import Sources, existing_paths, paths_of
+from equipact.errors import InputError, explaining_memory_errors, suggest
 from equipact.train.batches import InOrder, device_of, to_device
+from equipact.train.overrides import check_prediction, with_overrides
+from equipact.train.provenance import check_same_data, warn_if_trained_on
 from equipact.train.recipe import Data, Dataset, Metrics
 from equipact.train.run import Run, open_run
 from equipact.train.settings import check_paths
 from equipact.train.storage import FORMAT, replacing
+from equipact.utils.notices import without_repeats
+from equipact.utils.progress import showing_progress
 from equipact.utils.seeding import seeded
 
 AUDITED_SAMPLES = 2
+_SMALLER = "Give a lower --batch-size, or fewer or smaller samples."
 
 
+@without_repeats()
+@explaining_memory_errors("evaluating", _SMALLER)
 def evaluate(
     folder: str | Path,
-    data: str | Path | None = None,
+    data: Sources | None = None,
     *,
-    labels: str | Path | None = None,
+    labels: Sources | None = None,
     split: Literal["train", "validation", "test"] | None = None,
     device: str = "cpu",
     audit: bool = True,
+    progress: bool = False,
+    **settings: Any,
 ) -> dict[str, Any]:
-    """Measure a run on all of a labelled file, or on a split of the data that it was trained on.
+    """Measure a run on all of some labelled files, or on a split of its own training data.
 
     The metrics are under "test", and the audit of the weights, a separate claim, under "audit".
     `labels` is a CSV file for `data`, for a recipe that takes one. `split` is by default "test".
+    `settings` are `batch_size`, and the keys and units of `data`, such as `energy_key`.
 
     >>> evaluate("runs/ethanol", "hot_frames.xyz")["test"]["force_mae"]  # doctest: +SKIP
     """
     check_split(split, data)
     split = split or "test"
     run = open_run(folder)
+    reading = with_overrides(run, {"labels": labels, **settings}, has_data=data is not None)
     model = run.load_model(device)
-    if data is None and labels is not None:
-        raise InputError("--labels belongs to a file: give that with --data.")
-    dataset = _own_split(run, split) if data is None else _read(run, data, labels)
-    metrics = measure_test(run, model, dataset)
+    with showing_progress(progress):
+        if data is None:
+            dataset = _own_split(run, split)
+        else:
+            dataset = reading.recipe.read_dataset(existing_paths(data))
+            warn_if_trained_on(run, data)
+        metrics = measure_test(reading, model, dataset)
     report = audit_model(run, dataset) if audit else None
     return {
         "format": FORMAT,
         "recipe": run.recipe_name,
-        "data": f"the {split} split" if data is None else str(data),
+        "data": f"the {split} split" if data is None else str(paths_of(data)),
         "samples": len(dataset),
         "units": run.metadata.get("units", {}),
         "test": metrics,
@@ -57,7 +70,7 @@ def evaluate(
     }
 
 
-def check_split(split: str | None, data: str | Path | None) -> None:
+def check_split(split: str | None, data: Sources | None) -> None:
     if split is not None and data is not None:
         raise InputError(
             "--split chooses from the data that a run was trained on. Leave out --data, or leave "
@@ -65,46 +78,43 @@ def check_split(split: str | None, data: str | Path | None) -> None:
         )
 
 
-def check_out(out: Path, overwrite: bool, source: Path | None = None) -> None:
-    """Refuse an output that would replace the input, a file of a run, or unasked any other."""
-    if out.is_dir():
-        raise InputError(f"--out must be a file, and {out} is a folder.")
-    check_not_own(out)
-    if out.exists() and source is not None and source.exists() and out.samefile(source):
-        raise InputError(f"--out would replace the input, {source}. Give another name.")
-    if out.exists() and not overwrite:
-        raise InputError(f"{out} exists. Replace it with --overwrite, or give another --out.")
-
-
+@without_repeats()
+@explaining_memory_errors("predicting", _SMALLER)
 def predict(
     folder: str | Path,
-    data: str | Path,
+    data: Sources,
     out: str | Path,
     *,
     device: str = "cpu",
     overwrite: bool = False,
+    progress: bool = False,
+    **settings: Any,
 ) -> int:
     """Stream a run's predictions for `data` into `out`, and return their number.
 
-    `out` appears only when it is complete.
+    `out` appears only when it is complete. `settings` are as for `evaluate`.
 
     >>> predict("runs/ethanol", "frames.xyz", "predicted.csv")  # doctest: +SKIP
     """
-    source, out = Path(data).expanduser(), Path(out).expanduser()
-    if not source.exists():
-        raise InputError(f"{source} does not exist.")
+    sources, out = existing_paths(data), Path(out).expanduser()
     run = open_run(folder)
-    check_out(out, overwrite, source)
+    check_prediction(run, sources, out, overwrite)
+    recipe = with_overrides(run, settings, has_data=True).recipe
     model = run.load_model(device)
     out.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(out) as partial, torch.no_grad(), seeded(run.config.seed, device_of(model)):
-        return run.recipe.predict(model, source, partial)
+    with (
+        replacing(out) as partial,
+        showing_progress(progress),
+        torch.no_grad(),
+        seeded(run.config.seed, device_of(model)),
+    ):
+        return recipe.predict(model, sources, partial)
 
 
 def measure_test(run: Run, model: nn.Module, dataset: Dataset) -> Metrics:
     device = device_of(model)
     with torch.no_grad(), seeded(run.config.seed, device):
-        return run.recipe.evaluate(model, InOrder(dataset, run.config, device))
+        return run.recipe.evaluate(model, InOrder(dataset, run.config, device, "Evaluating"))
 
 
 def audit_model(run: Run, dataset: Dataset) -> Any:
@@ -125,16 +135,6 @@ def summarise_audit(report: Any, contract: Any) -> dict[str, Any]:
     return {"group": str(contract.group), **{k: found[k] for k in ("verdict", "defect", "cause")}}
 
 
-def _read(run: Run, data: str | Path, labels: str | Path | None) -> Dataset:
-    if "labels" in run.config.path_fields():
-        # The table that the run was trained with says nothing about other data.
-        config = run.config.model_copy(update={"labels": labels and Path(labels).expanduser()})
-        run = replace(run, config=config)
-    elif labels is not None:
-        raise InputError(f"The recipe {run.recipe_name} takes no --labels.")
-    return run.recipe.read_dataset(Path(data).expanduser())
-
-
 def own_data(run: Run) -> Data:
     """Read and split again the data that a run was trained on, which must be as it was."""
     try:
@@ -144,7 +144,7 @@ def own_data(run: Run) -> Data:
             f"{error} The run was trained on it. Give other data with --data."
         ) from None
     data = run.recipe.prepare(run.config)
-    run.check_same_data(Run.describe(run.folder, run.recipe_name, run.config, data))
+    check_same_data(run, run.config, data)
     return data
 
 

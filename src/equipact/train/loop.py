@@ -13,18 +13,23 @@ import torch
 from torch import Tensor, nn
 
 from equipact.data.run_files import CHECKPOINT, WEIGHTS
+from equipact.errors import explaining_memory_errors
 from equipact.train.batches import InOrder, Plan, to_device, training_batches
 from equipact.train.checkpoint import LogRow, TrainingState
-from equipact.train.engine import Interrupted, TrainingError, explaining_memory_errors, on_leader
+from equipact.train.datasets import Subset
+from equipact.train.engine import Interrupted, TrainingError, on_leader
 from equipact.train.logger import TrainingLogger
 from equipact.train.optimizers import learning_rate
 from equipact.train.recipe import Batch, Data, Metrics
 from equipact.train.run import Run, resume_command
-from equipact.train.storage import write_tensors
+from equipact.train.tensor_files import write_tensors
 from equipact.utils.seeding import reseed, seeded
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
+
+CALIBRATION_SAMPLES = 512
+_SMALLER = "Start again with --overwrite and a lower --batch-size, or a smaller model."
 
 
 class _Objective(nn.Module):
@@ -104,7 +109,7 @@ class Loop:
             group["lr"] = learning_rate(config, progress.step, self.plan.steps)
         batch = to_device(batch, fabric.device, config)
         optimizer.zero_grad()
-        with explaining_memory_errors(config):
+        with explaining_memory_errors(f"training on a batch of {config.batch_size}", _SMALLER):
             terms = objective(lambda model: self.recipe.loss(model, batch))
             # Gradients are averaged over processes, whose parts of a batch may differ in size.
             fabric.backward(terms["loss"] * (share * fabric.world_size))
@@ -141,7 +146,11 @@ class Loop:
         largest: Any = self.fabric.all_reduce(torch.tensor(flags), reduce_op="max")
         return list(largest.tolist())
 
+    @explaining_memory_errors("validating", _SMALLER)
     def _measure(self) -> Metrics:
+        self._seed()
+        with torch.no_grad():
+            self.recipe.calibrate(self.state.average, self._calibration_batches())
         if self.data.validation is None:
             return {}
         self._seed()  # Every validation sees the same noise.
@@ -153,6 +162,13 @@ class Loop:
         if not math.isfinite(metrics[self.recipe.monitor]):
             raise self._diverged(f"validation {self.recipe.monitor}", self.state.progress.step)
         return metrics
+
+    def _calibration_batches(self) -> InOrder:
+        """Whole batches of random training samples, the same each time."""
+        size, count = self.plan.batch_size, self.plan.samples
+        order = np.random.default_rng(self.config.seed).permutation(count)
+        chosen = order[: max(1, min(CALIBRATION_SAMPLES, count) // size) * size]
+        return InOrder(Subset(self.data.train, chosen), self.config, self.fabric.device)
 
     def _validate(self) -> bool:
         """Add a row to the history, and say whether these weights are the best so far."""

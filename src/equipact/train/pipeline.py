@@ -9,18 +9,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from equipact.data import run_files as files
-from equipact.errors import InputError, require, users_code
+from equipact.errors import InputError, explaining_memory_errors, require, users_code
 from equipact.train.card import describe_classes
 from equipact.train.config import Config
 from equipact.train.engine import TrainingError, launch, on_all, on_leader
 from equipact.train.logger import TrainingLogger
 from equipact.train.loop import Loop
+from equipact.train.provenance import check_same_data, describe_data
 from equipact.train.recipes import find_recipe
 from equipact.train.results import write_results
-from equipact.train.run import Run, open_run, remove_files
-from equipact.train.settings import Request, check_paths
+from equipact.train.run import Run, remove_files
+from equipact.train.settings import check_request, check_unused
 from equipact.train.storage import replacing
 from equipact.user_code import file_in, load_object
+from equipact.utils.notices import without_repeats
+from equipact.utils.progress import showing_progress
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
@@ -46,22 +49,20 @@ def train(
     >>> train("nbody", "runs/nbody", epochs=2)["test"]["mse"]  # doctest: +SKIP
     """
     started = time.monotonic()
-    if resume and overwrite:
-        raise InputError("Give --resume or --overwrite, not both.")
     folder = Path(out).expanduser()
-    resumed = find_resumed(folder, recipe) if resume else None
-    request = Request.read(recipe, resumed)
-    config = request.config(preset, settings, resumed)
-    check_paths(config)
+    request, resumed = check_request(
+        recipe, folder, preset=preset, resume=resume, overwrite=overwrite, **settings
+    )
+    with without_repeats(shown=False):  # Some defaults depend on the data, which is read again.
+        config = request.config(preset, settings, resumed)
     fabric = launch(config)
     leads = fabric.is_global_zero
-    logger = TrainingLogger(
-        folder, shown=progress and leads, tensorboard=config.tensorboard and leads
-    )
+    shown, tensorboard = progress and leads, config.tensorboard and leads
+    logger = TrainingLogger(folder, shown=shown, tensorboard=tensorboard)
     try:
-        with ExitStack() as held:
+        with without_repeats(shown=leads), showing_progress(shown), ExitStack() as held:
             if not (resumed or overwrite):
-                on_leader(fabric, lambda: _check_unused(folder))
+                on_leader(fabric, lambda: check_unused(folder))
             loop = on_all(
                 fabric, lambda: _prepare(fabric, request.recipe_name, config, resumed, logger)
             )
@@ -77,26 +78,7 @@ def train(
         raise SystemExit(0) from None
 
 
-def find_resumed(folder: Path, recipe: str | Path | None) -> Run | None:
-    """Return the run to resume. With a recipe and no run yet, a requeued job starts afresh."""
-    return open_run(folder) if recipe is None or (folder / files.RECORD).exists() else None
-
-
-def _check_unused(folder: Path) -> None:
-    if folder.is_file():
-        raise InputError(f"--out must be a folder, and {folder} is a file.")
-    if (folder / files.RECORD).exists():
-        raise InputError(
-            f"{folder} already holds a run. Continue it with --resume, replace it with "
-            "--overwrite, or give another --out."
-        )
-    if taken := [name for name in files.FILES if (folder / name).exists()]:
-        raise InputError(
-            f"{folder} has {', '.join(taken)}, which a run would replace. Allow that with "
-            "--overwrite, or give another --out."
-        )
-
-
+@explaining_memory_errors("reading the data and building the model", "Use less of either.")
 def _prepare(
     fabric: "Fabric", name: str, config: Config, resumed: Run | None, logger: TrainingLogger
 ) -> Loop:
@@ -107,14 +89,16 @@ def _prepare(
             raise InputError(f"--{setting}: {file} does not exist. Give the place where it is.")
         load_object(factory)
     data = find_recipe(name).prepare(config)
-    run = Run.describe(logger.folder, name, config, data)
+    run = Run(logger.folder, name, config, data.metadata, describe_data(config, data))
     if resumed is not None:
-        resumed.check_same_data(run)
+        check_same_data(resumed, config, data)
+        run = replace(run, data=resumed.data)
     # The model is built from the metadata as it will be read back.
     metadata = resumed.metadata if resumed else json.loads(json.dumps(run.metadata))
     loop = Loop(fabric, replace(run, metadata=metadata), data, logger)
     if resumed is not None:
         loop.restore()
+        loop.run.warn_if_misread()
     if loop.state.progress.step > loop.plan.steps:
         raise InputError(
             f"{run.folder} is at step {loop.state.progress.step}, past the {loop.plan.steps} steps "
@@ -133,7 +117,7 @@ def _start_run(loop: Loop, held: ExitStack, resuming: bool, overwrite: bool) -> 
     except filelock.Timeout:
         raise InputError(f"Another process is training in {folder}. Stop it first.") from None
     if not (resuming or overwrite):
-        _check_unused(folder)  # Another run may have finished here while the data was read.
+        check_unused(folder)  # Another run may have finished here while the data was read.
     if resuming and not loop.checkpoint.exists() and (folder / files.WEIGHTS).exists():
         raise InputError(
             f"{loop.checkpoint} is missing, so this run cannot resume. Its weights still load. "

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from equipact.data.paths import Sources
 from equipact.errors import InputError
 from equipact.train.config import Config
 
@@ -46,10 +47,9 @@ class Data:
 
 
 class Recipe(ABC, Generic[ConfigT]):
-    """One trainable task. The first line of a subclass's docstring is its help text."""
+    """One trainable task."""
 
     config_type: type[ConfigT]
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     model_defaults: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """For each `model` that needs them, defaults in place of the config's own."""
     monitor: ClassVar[str]
@@ -95,6 +95,13 @@ class Recipe(ABC, Generic[ConfigT]):
     def measure(self, model: nn.Module, batches: Iterable[Batch]) -> Metrics:
         """Return metrics over held-out batches. It runs in eval mode, without autocast or grad."""
 
+    def calibrate(self, model: nn.Module, batches: Iterable[Batch]) -> None:
+        """Update a model's buffers from a few training batches, before it is validated and kept."""
+
+    def misreading(self) -> str | None:
+        """For a run with `legacy_reader`: how it misread its training files, if they remain."""
+        return None
+
     def contract(self, model: nn.Module) -> "Contract | None":
         """Return the contract that is stored with the run and audited."""
         return getattr(model, "contract", None)
@@ -103,7 +110,7 @@ class Recipe(ABC, Generic[ConfigT]):
         """Return the model's arguments for a small batch, or None if there is nothing to audit."""
         return None
 
-    def read_dataset(self, path: Path) -> Dataset:
+    def read_dataset(self, path: Sources) -> Dataset:
         """Read a user's labelled file for `equipact evaluate`."""
         raise InputError("This recipe evaluates only on its own test split: leave out --data.")
 
@@ -111,6 +118,6 @@ class Recipe(ABC, Generic[ConfigT]):
         """Return the test metrics, which may cost more than `measure`. `batches` can be re-read."""
         return self.measure(model, batches)
 
-    def predict(self, model: nn.Module, source: Path, out: Path) -> int:
+    def predict(self, model: nn.Module, source: Sources, out: Path) -> int:
         """Write predictions for `source` to `out`, as its suffix says, and return their number."""
         raise InputError("This recipe has no predictions to write. Use eq.load to call its model.")

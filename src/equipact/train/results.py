@@ -3,12 +3,14 @@
 from typing import Any
 
 from equipact.data import run_files as files
+from equipact.errors import explaining_memory_errors
 from equipact.train.inference import audit_model, measure_test, summarise_audit
 from equipact.train.logger import learning_curve, write_history
 from equipact.train.loop import Loop
 from equipact.train.storage import FORMAT, replacing, write_json
 
 
+@explaining_memory_errors("testing the model", "The weights are saved: use `equipact evaluate`.")
 def write_results(loop: Loop) -> dict[str, Any]:
     """Judge the weights as a user will load them, and return what `metrics.json` holds."""
     run, data, progress = loop.run, loop.data, loop.state.progress

@@ -9,41 +9,38 @@ import torch
 
 from equipact.data import Structure, read_structures
 from equipact.data.particles import read_particles
+from equipact.data.potential_labels import PotentialLabels
 from equipact.dynamics import NBody, RolloutReport, rollout, rollout_atoms
 from equipact.dynamics.atoms import MAX_LABELLED_FRAMES
 from equipact.errors import InputError
-from equipact.train.recipes.forces_config import ForcesConfig
-from equipact.train.recipes.forces_labels import Units, find_key, read_labels
-from equipact.train.recipes.networks import MAX_FULL_GRAPH
+from equipact.train.configs.forces import ForcesConfig
+from equipact.train.configs.networks import MAX_FULL_GRAPH
 from equipact.train.run import Run
 
 _SYSTEMS = 100
+_USUAL_UNITS = ("auto", "angstrom")
 
 
 def rollout_file(run: Run | None, calculator: Any, file: Path, **options: Any) -> RolloutReport:
     """Run a calculator from a file's first frame. `options` are those of `rollout_atoms`."""
     config = run.config if run else ForcesConfig(data=file)
     assert isinstance(config, ForcesConfig)
-    frames = [_in_ase_units(s, config) for s in islice(read_structures(file), MAX_LABELLED_FRAMES)]
+    labels = config.labels()
+    frames = [_in_ase_units(s, labels) for s in islice(read_structures(file), MAX_LABELLED_FRAMES)]
     report = rollout_atoms(calculator, frames, **options)
-    stated = config.model_dump(
-        include={"length_unit", "energy_unit", "force_unit"}, exclude_defaults=True
-    )
+    given = config.model_dump(include={"length_unit", "energy_unit", "force_unit"})
+    stated = [f"{k.replace('_', ' ')} {u}" for k, u in given.items() if u not in _USUAL_UNITS]
     if not stated:
         return report
-    units = ", ".join(f"{key.replace('_', ' ')} {unit}" for key, unit in stated.items())
-    return replace(report, notes=(*report.notes, f"{file} was read like the run's data: {units}."))
+    note = f"Where it states no unit, {file} was read like the run's data: {', '.join(stated)}."
+    return replace(report, notes=(*report.notes, note))
 
 
-def _in_ase_units(structure: Structure, config: ForcesConfig) -> Any:
-    """Read a frame as training did, into Å and eV."""
-    atoms, length = structure.to_atoms(), Units.of(structure, config).length
-    atoms.positions, atoms.cell = length * structure.pos, length * structure.cell
-    if find_key(structure, config, "force"):
-        only = config.model_copy(update={"energy_weight": 0, "force_weight": 1, "stress_weight": 0})
-        atoms.arrays["forces"] = read_labels(structure, only)["forces"]
-    for key in {"momenta", "masses"} & structure.arrays.keys():
-        atoms.arrays[key] = structure.label(key)
+def _in_ase_units(structure: Structure, labels: PotentialLabels) -> Any:
+    frame = labels.convert(structure, ["forces"])
+    atoms = frame.to_atoms()
+    for key in {"forces", "momenta", "masses"} & frame.arrays.keys():
+        atoms.arrays[key] = frame.label(key)
     return atoms
 
 

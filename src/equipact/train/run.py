@@ -1,34 +1,33 @@
 """The run folder: what training writes, and how a model is rebuilt from it."""
 
-import hashlib
+from __future__ import annotations
+
 import shlex
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import tomli_w
-import torch
-from torch import nn
 
 from equipact.data.run_files import CONFIG, RECORD, WEIGHTS
 from equipact.errors import InputError
 from equipact.train.config import Config
-from equipact.train.recipe import Data, Dataset, Recipe
-from equipact.train.recipes import find_recipe
-from equipact.train.storage import (
-    FORMAT,
-    PARTIAL,
-    checksum,
-    read_json,
-    read_tensors,
-    write_json,
-    write_text,
-)
-from equipact.utils.seeding import seeded
+from equipact.train.recipes import find_config, find_recipe
+from equipact.train.storage import FORMAT, PARTIAL, read_json, write_json, write_text
+from equipact.utils.notices import notify
+
+# Torch is imported only to build a model, so that a command can check a run's record at once.
+if TYPE_CHECKING:
+    import torch
+    from torch import nn
+
+    from equipact.train.recipe import Recipe
+
+# Readers of version 1, in release 0.1, ignored some of the units, keys and bands that files state.
+READER = 2
 
 
 @dataclass(frozen=True)
@@ -41,20 +40,6 @@ class Run:
     metadata: Mapping[str, Any]
     data: Mapping[str, Any]
 
-    @classmethod
-    def describe(cls, folder: Path, recipe_name: str, config: Config, data: Data) -> Self:
-        if not len(data.train):
-            raise InputError("The training set is empty.")
-        splits = {"train": data.train, "validation": data.validation, "test": data.test}
-        sizes = {name: len(split) for name, split in splits.items() if split is not None}
-        paths = {name: getattr(config, name) for name in config.path_fields()}
-        digests = {
-            name: _digest(path, splits.get(name) or data.train)
-            for name, path in paths.items()
-            if path
-        }
-        return cls(folder, recipe_name, config, data.metadata, {"sizes": sizes, "sha256": digests})
-
     @property
     def recipe(self) -> Recipe[Any]:
         return find_recipe(self.recipe_name)(self.config, self.metadata)
@@ -63,7 +48,8 @@ class Run:
         settings = self.config.model_dump(mode="json")
         record = {
             "format": FORMAT,
-            "versions": {"equipact": version("equipact"), "torch": str(torch.__version__)},
+            "versions": {"equipact": version("equipact"), "torch": version("torch")},
+            "reader": 1 if self.config.legacy_reader else READER,
             "recipe": self.recipe_name,
             "config": settings,
             "metadata": self.metadata,
@@ -73,28 +59,18 @@ class Run:
         given = {key: value for key, value in settings.items() if value is not None}
         write_text(self.folder / CONFIG, tomli_w.dumps({"recipe": self.recipe_name, **given}))
 
-    def check_same_data(self, other: "Run") -> None:
-        """Refuse data that would split differently from this run's."""
-        if other.data == self.data:
-            return
-        changed = [
-            str(getattr(other.config, name))
-            for name, digest in other.data["sha256"].items()
-            if self.data["sha256"].get(name) != digest
-        ]
-        raise InputError(
-            f"{', '.join(changed) or 'The data'} is not what {self.folder} was trained on: its "
-            "contents have changed. Give the original, or train on this in a new folder."
-        )
-
     def new_model(self) -> nn.Module:
         """Build the model with the first weights that the seed gives."""
+        from equipact.utils.seeding import seeded
+
         with seeded(self.config.seed):
             model = self.recipe.build_model()
         return model.double() if self.config.precision == "64" else model
 
     def load_model(self, device: str | torch.device = "cpu") -> nn.Module:
         """Return the model with its best weights, in eval mode."""
+        from equipact.train.tensor_files import read_tensors
+
         path = self.folder / WEIGHTS
         remedy = f"To write it from the checkpoint, run: {resume_command(self.folder)}"
         if not path.is_file():
@@ -112,7 +88,15 @@ class Run:
             raise InputError(
                 f"{path} does not fit the model that {self.folder / RECORD} describes. {error}"
             ) from error
+        self.warn_if_misread()
         return model.to(usable_device(device)).eval()
+
+    def warn_if_misread(self) -> None:
+        if self.config.legacy_reader and (misreading := self.recipe.misreading()):
+            notify(
+                f"{self.folder} was trained by an earlier release, which misread its data: "
+                f"{misreading} The run keeps that reading. Train a new run to correct it."
+            )
 
 
 def open_run(folder: str | Path) -> Run:
@@ -125,7 +109,8 @@ def open_run(folder: str | Path) -> Run:
         )
     record = read_json(path)
     try:
-        config = find_recipe(record["recipe"]).config_type.from_layers(record["config"])
+        config = find_config(record["recipe"]).from_layers(record["config"])
+        config = config.with_reader(legacy=record.get("reader", 1) == 1)
         return Run(path.parent, record["recipe"], config, record["metadata"], record["data"])
     except (KeyError, TypeError, AttributeError, InputError) as error:
         raise InputError(f"{path} is damaged or was edited: {error}") from error
@@ -154,16 +139,9 @@ def remove_files(folder: Path, names: tuple[str, ...]) -> None:
             path.unlink(missing_ok=True)
 
 
-def _digest(path: Path, samples: Dataset) -> str:
-    """Hash a file. A folder may be huge, or hold other things, so samples from it stand in."""
-    if path.is_dir():
-        batch = samples.batch(np.unique(np.linspace(0, len(samples) - 1, 16).astype(int)))
-        return checksum(batch, "")
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def usable_device(device: str | torch.device) -> torch.device:
+    import torch
+
     try:
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError) as error:

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from equipact.data import run_files as files
+from equipact.data.paths import paths_of
 from equipact.errors import InputError, require_extras, suggest
 from equipact.train.config import RESUMABLE, Config
-from equipact.train.recipes import RECIPES, find_recipe
-from equipact.train.run import Run
+from equipact.train.recipes import RECIPES, find_config, find_recipe
+from equipact.train.run import Run, open_run
 from equipact.user_code import file_in, is_same_factory, names_file, with_file
 
 MAX_FILE_BYTES = 1_000_000
@@ -44,36 +46,85 @@ class Request:
         name, preset = settings.pop("recipe"), settings.pop("preset", None)
         return cls(str(name).lower(), preset and str(preset), settings, path.parent)
 
+    def check(self, preset: str | None, overrides: Mapping[str, Any], resumed: Run | None) -> None:
+        """Name a wrong setting or path before torch is imported, which takes seconds."""
+        layers = self._layers(preset, overrides, resumed)
+        config = find_config(self.recipe_name).from_layers(*layers)
+        check_paths(config)
+        if resumed is not None:
+            _check_resumable(resumed, config)
+
     def config(
         self, preset: str | None, overrides: Mapping[str, Any], resumed: Run | None
     ) -> Config:
         """Lay the overrides over the file, over the preset, over the defaults or the old run."""
-        recipe = find_recipe(self.recipe_name)
-        config_type: type[Config] = recipe.config_type
-        preset = (preset or self.preset or "").lower()
-        if preset and preset not in recipe.presets:
-            raise InputError(
-                f"{self.recipe_name} has no preset {preset!r}. {suggest(preset, recipe.presets)}"
-            )
-        layers = [
-            recipe.presets.get(preset, {}),
-            _with_absolute_paths(self.settings, config_type, self.base),
-            _with_absolute_paths(overrides, config_type, Path()),
-        ]
-        before = resumed.config.model_dump(exclude={"max_minutes"}) if resumed else {}
-        chosen = {key: value for layer in (before, *layers) for key, value in layer.items()}
+        recipe, config_type = find_recipe(self.recipe_name), find_config(self.recipe_name)
+        layers = self._layers(preset, overrides, resumed)
+        chosen = {key: value for layer in layers for key, value in layer.items()}
         require_extras("train", *recipe.extras(chosen))
-        if resumed is None:
-            if "model" in chosen:
-                chosen["model"] = str(chosen["model"]).lower()
-            return config_type.from_layers(recipe.defaults(chosen), *layers)
-        if resumed.recipe_name != self.recipe_name:
+        if resumed is not None:
+            return config_type.from_layers(*layers).with_reader(legacy=resumed.config.legacy_reader)
+        if "model" in chosen:
+            chosen["model"] = str(chosen["model"]).lower()
+        return config_type.from_layers(recipe.defaults(chosen), *layers)
+
+    def _layers(
+        self, preset: str | None, overrides: Mapping[str, Any], resumed: Run | None
+    ) -> list[Mapping[str, Any]]:
+        config_type = find_config(self.recipe_name)
+        preset = (preset or self.preset or "").lower()
+        if preset and preset not in config_type.presets:
+            hint = suggest(preset, config_type.presets)
+            raise InputError(f"{self.recipe_name} has no preset {preset!r}. {hint}")
+        if resumed is not None and resumed.recipe_name != self.recipe_name:
             raise InputError(
                 f"{resumed.folder} is a run of {resumed.recipe_name}, not of {self.recipe_name}."
             )
-        config = config_type.from_layers(before, *layers)
-        _check_resumable(resumed, config)
-        return config
+        return [
+            resumed.config.model_dump(exclude={"max_minutes"}) if resumed else {},
+            config_type.presets.get(preset, {}),
+            _with_absolute_paths(self.settings, config_type, self.base),
+            _with_absolute_paths(overrides, config_type, Path()),
+        ]
+
+
+def check_request(
+    recipe: str | Path | None,
+    out: str | Path,
+    *,
+    preset: str | None,
+    resume: bool,
+    overwrite: bool,
+    **settings: Any,
+) -> tuple[Request, Run | None]:
+    """Check all that can be checked without torch. Return the request, and the run to resume."""
+    if resume and overwrite:
+        raise InputError("Give --resume or --overwrite, not both.")
+    folder = Path(out).expanduser()
+    resumed = find_resumed(folder, recipe) if resume else None
+    request = Request.read(recipe, resumed)
+    request.check(preset, settings, resumed)
+    if blocking := next((path for path in (folder, *folder.parents) if path.is_file()), None):
+        raise InputError(f"--out must be a folder, and {blocking} is a file.")
+    return request, resumed
+
+
+def find_resumed(folder: Path, recipe: str | Path | None) -> Run | None:
+    """Return the run to resume. With a recipe and no run yet, a requeued job starts afresh."""
+    return open_run(folder) if recipe is None or (folder / files.RECORD).exists() else None
+
+
+def check_unused(folder: Path) -> None:
+    if (folder / files.RECORD).exists():
+        raise InputError(
+            f"{folder} already holds a run. Continue it with --resume, replace it with "
+            "--overwrite, or give another --out."
+        )
+    if taken := [name for name in files.FILES if (folder / name).exists()]:
+        raise InputError(
+            f"{folder} has {', '.join(taken)}, which a run would replace. Allow that with "
+            "--overwrite, or give another --out."
+        )
 
 
 def _read_toml(path: Path) -> dict[str, Any]:
@@ -101,8 +152,8 @@ def _read_toml(path: Path) -> dict[str, Any]:
 
 def check_paths(config: Config) -> None:
     for name in config.path_fields():
-        path = getattr(config, name)
-        if path is not None and not path.exists():
+        paths = paths_of(given) if (given := getattr(config, name)) else ()
+        if path := next((path for path in paths if not path.exists()), None):
             # TOML reads the \t of "data\train.xyz" as a tab.
             hint = "" if str(path).isprintable() else " In TOML, write / between folders."
             raise InputError(f"--{name.replace('_', '-')}: {path} does not exist.{hint}")
@@ -111,12 +162,14 @@ def check_paths(config: Config) -> None:
 def _with_absolute_paths(
     settings: Mapping[str, Any], config_type: type[Config], base: Path
 ) -> dict[str, Any]:
-    if empty := [key for key in config_type.path_fields() if settings.get(key) == ""]:
-        raise InputError(f"Setting {empty[0]!r} is empty. Give a path, or leave it out.")
     absolute = dict(settings)
     for key, value in settings.items():
-        if key in config_type.path_fields() and isinstance(value, str | Path):
-            absolute[key] = (base / Path(value).expanduser()).resolve()
+        paths = value if isinstance(value, list | tuple) else [value]
+        if key in config_type.path_fields() and all(isinstance(p, str | Path) for p in paths):
+            if not paths or "" in paths:
+                raise InputError(f"Setting {key!r} is empty. Give a path, or leave it out.")
+            found = [(base / Path(path).expanduser()).resolve() for path in paths]
+            absolute[key] = found if len(found) > 1 else found[0]
         elif key in config_type.factory_fields and isinstance(value, str) and names_file(value):
             absolute[key] = with_file(value, (base / file_in(value)).resolve())
     return absolute

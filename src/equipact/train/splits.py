@@ -1,18 +1,18 @@
 """Which samples are trained on, and which are held out: one rule for every recipe."""
 
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
 
 from equipact.data import Structure
 from equipact.data.elements import elements_of
+from equipact.data.overlap import check_apart, fingerprint
 from equipact.data.stated_splits import SPELLINGS, split_number
-from equipact.data.structures import structure_files
 from equipact.errors import InputError
 from equipact.train.config import Config, SplitConfig
 
 TRAIN, VALIDATION, TEST = range(3)
+_SAME_POSITION = 1e-3  # Å. Text formats keep more digits, and atoms move further in a step.
 
 
 def split(stated: np.ndarray, config: SplitConfig) -> list[np.ndarray]:
@@ -24,9 +24,6 @@ def split(stated: np.ndarray, config: SplitConfig) -> list[np.ndarray]:
     >>> [len(part) for part in split(np.full(20, TRAIN), config)]
     [13, 2, 5]
     """
-    data: Path | None = getattr(config, "data", None)
-    if data and config.test:
-        check_apart(*({str(f.resolve()) for f in structure_files(p)} for p in (data, config.test)))
     pool, *own = (np.flatnonzero(stated == part) for part in (TRAIN, VALIDATION, TEST))
     if not len(pool):
         raise InputError("The training set is empty: no sample has the split 0, or train.")
@@ -64,16 +61,18 @@ def split_structures(
                 train, unseen = np.append(train, i), unseen - present
         held_out = [np.setdiff1d(part, train) for part in held_out]
     parts = [[structures[i] for i in part] for part in (train, *held_out)]
-    return parts if test is None else [*parts[:TEST], test]
+    if test is None:
+        return parts
+    used, held = (map(_geometry, part) for part in (parts[TRAIN] + parts[VALIDATION], test))
+    check_apart(used, held, [frame.source for frame in test], refuse=not config.legacy_reader)
+    return [*parts[:TEST], test]
 
 
-def check_apart(used: set[str], tested: Iterable[str]) -> None:
-    """Refuse a `--test` that holds a file or an image which training or validation uses."""
-    if shared := used.intersection(tested):
-        raise InputError(
-            f"{min(shared)} is part of both --data and --test, so the test would not be held out. "
-            "Give only the training data as --data, or leave out --test."
-        )
+def _geometry(structure: Structure) -> bytes:
+    """Hash a frame coarsely, so that a copy in another format mostly has the same hash."""
+    lengths = np.concatenate([structure.pos, structure.cell * structure.pbc[:, None]])
+    # The offset keeps numbers that were written with few digits away from a boundary.
+    return fingerprint(structure.z, np.floor(lengths / _SAME_POSITION + 0.4142).astype(np.int64))
 
 
 def at_most(indices: np.ndarray, config: Config) -> np.ndarray:

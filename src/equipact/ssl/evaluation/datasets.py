@@ -8,13 +8,11 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from equipact.data import ImageSet, read_images
 from equipact.data.image_catalogue import DATASETS
-from equipact.data.image_sources import origins
-from equipact.data.images import Shape
+from equipact.data.image_set import concatenate
+from equipact.data.overlap import check_apart
 from equipact.errors import InputError
 
 TRANSFER_SUITE = (
@@ -70,31 +68,10 @@ def _every_fifth(labels: np.ndarray) -> np.ndarray:
     return chosen
 
 
-@dataclass(frozen=True)
-class _Joined:
-    parts: Sequence[ImageSet]
-
-    def read(self, rows: np.ndarray, shape: Shape) -> Tensor:
-        batch, start = torch.empty(len(rows), *shape), 0
-        for part in self.parts:
-            if (own := (rows >= start) & (rows < start + len(part))).any():
-                batch[torch.from_numpy(own)] = part.store.read(part.rows[rows[own] - start], shape)
-            start += len(part)
-        return batch
-
-
 def with_splits(*parts: tuple[str, ImageSet]) -> ImageSet:
     """Join (split, images) parts into one set, numbering the classes as the first part does."""
     classes = list(dict.fromkeys(c for split, p in parts if split != "test" for c in p.classes))
-    sets = [part.with_classes(classes) for _, part in parts]
-    return replace(
-        sets[0],
-        store=_Joined(sets),
-        rows=np.arange(sum(map(len, sets))),
-        names=np.concatenate([part.names for part in sets]),
-        splits=np.repeat([split for split, _ in parts], [len(part) for part in sets]),
-        labels=np.concatenate([part.labels for part in sets]),
-    )
+    return concatenate([replace(p, splits=np.full(len(p), split)) for split, p in parts], classes)
 
 
 def read_task(source: str) -> tuple[str, ImageSet]:
@@ -103,15 +80,11 @@ def read_task(source: str) -> tuple[str, ImageSet]:
     paths = [Path(piece.strip()).expanduser().resolve() for piece in pieces]
     if len(set(paths)) < len(paths):
         raise InputError(f"{source} names a file twice, so it would be tested on what it learnt.")
-    sets = [read_images(path) for path in paths]
+    sets = [read_images(path, channels=3) for path in paths]
     if len(sets) == 1:
         return paths[0].stem, sets[0]
-    learnt = {name for pair in zip(sets[:-1], paths, strict=False) for name in origins(*pair)}
-    if shared := learnt & origins(sets[-1], paths[-1]):
-        raise InputError(
-            f"{source} would be tested on what it learnt: {min(shared)} is on both sides. Name the "
-            "training folder itself, or only the folder that holds train and test."
-        )
+    learnt = [key for part in sets[:-1] for key in part.fingerprints()]
+    check_apart(learnt, sets[-1].fingerprints(), sets[-1].names, sides=f"sides of {source}")
     first, last = (re.split(r"[-_. ]", path.stem) for path in (paths[0], paths[-1]))
     name = "_".join(word for word in first if word in last)
     training = (("train", part) for part in sets[:-1])
@@ -130,7 +103,7 @@ def read_suite(root: Path, names: Sequence[str]) -> tuple[dict[str, ImageSet], l
     for name in names:
         own = next((p for p in (root / name, root / f"{name}.npz") if p.exists()), None)
         if own is not None:
-            found[name] = read_images(own)
+            found[name] = read_images(own, channels=3)
         elif name not in DATASETS:
             missing.append(f"{name}: put its images in {root / name}, a sub-folder for each class.")
         else:

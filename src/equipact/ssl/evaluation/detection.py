@@ -5,6 +5,7 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -170,7 +171,7 @@ def average_precision(found: Sequence[Mapping[str, Tensor]], scenes: Scenes) -> 
         box = [left, top, right - left, bottom - top]
         return {"image_id": image, "category_id": label, "bbox": box, **rest}
 
-    # As a crowd, a difficult box is neither a miss nor a false alarm.
+    # As a crowd, a difficult box is no miss, and any number of guesses may match it unscored.
     truths = [
         record(image, 1 + scenes.classes.index(box.name), box.corners, iscrowd=box.difficult)
         for image, scene in enumerate(scenes.test)
@@ -199,7 +200,16 @@ def average_precision(found: Sequence[Mapping[str, Tensor]], scenes: Scenes) -> 
         truth.createIndex()
         scorer = require("pycocotools.cocoeval", "vision").COCOeval
         scores = scorer(truth, truth.loadRes(guesses), "bbox")
+        scores.computeIoU = partial(_plain_iou, scores)
         scores.evaluate()
         scores.accumulate()
         scores.summarize()
     return Detection(*(100 * scores.stats[:3]).tolist())
+
+
+def _plain_iou(scores: Any, image: int, category: int) -> Any:
+    """COCO divides by the guess's area alone for a crowd, so any box inside one would match it."""
+    guesses = sorted(scores._dts[image, category], key=lambda guess: -guess["score"])
+    guesses, truths = guesses[: scores.params.maxDets[-1]], scores._gts[image, category]
+    boxes = ([record["bbox"] for record in side] for side in (guesses, truths))
+    return require("pycocotools.mask", "vision").iou(*boxes, [False] * len(truths))

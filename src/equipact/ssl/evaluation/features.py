@@ -11,6 +11,7 @@ from equipact.data import ImageSet
 from equipact.data.predictions import write_table
 from equipact.errors import ModelError, users_code
 from equipact.ssl.model.encoders import frozen, like_weights, pooled
+from equipact.utils.progress import track
 
 _PIXELS_AT_ONCE = 2**19
 
@@ -18,8 +19,8 @@ _PIXELS_AT_ONCE = 2**19
 def image_batches(images: ImageSet, encoder: nn.Module) -> Iterator[Tensor]:
     """Yield all images in order, on the encoder's device."""
     step = max(16, _PIXELS_AT_ONCE // (images.shape[1] * images.shape[2]))
-    for start in range(0, len(images), step):
-        rows = np.arange(start, min(start + step, len(images)))
+    parts = np.split(np.arange(len(images)), range(step, len(images), step))
+    for rows in track(parts, "Encoding images", len(images), len):
         yield like_weights(images.batch(rows)["image"], encoder)
 
 

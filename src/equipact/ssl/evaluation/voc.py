@@ -115,7 +115,7 @@ def _lines(path: Path) -> list[str]:
 
 def _scene(note: Path, image: Path) -> Scene | None:
     try:
-        _, height, width = decode(image, 1)[1]
+        _, height, width = decode(image, 1).shape
     except InputError as error:
         _log.warning("Skipped: %s", error)
         return None

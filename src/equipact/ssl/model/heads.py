@@ -1,6 +1,6 @@
 """Projection heads: experts, routers and the equivariance predictor."""
 
-from typing import Literal, NamedTuple, get_args
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from equipact.errors import InputError, suggest
 from equipact.ssl.augment.views import PARAMETERS
 
-Method = Literal["simclr", "equimod", "equimod-published", "star-ss", "star-mmoe"]
-METHODS: tuple[str, ...] = get_args(Method)
+METHODS = ("simclr", "equimod", "equimod-published", "star-ss", "star-mmoe")
 EMBEDDING = 128
 PREDICTOR_WIDTH = 512
 # The weight of each expert in the invariant embedding, then in the equivariant one.

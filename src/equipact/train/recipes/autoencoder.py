@@ -2,51 +2,30 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from equipact.contracts import Contract
 from equipact.data.graphs import Graphs, erdos_renyi, read_graphs, two_communities
+from equipact.data.overlap import check_apart, fingerprint
+from equipact.data.paths import Sources
 from equipact.data.predictions import columns, write_table
 from equipact.errors import InputError
 from equipact.models import Dense
 from equipact.train.batches import InOrder, device_of
-from equipact.train.config import Optimizer
+from equipact.train.configs.graphs import AutoencoderConfig
+from equipact.train.configs.networks import MAX_FULL_GRAPH
 from equipact.train.datasets import Subset, TensorSet
 from equipact.train.metrics import Means
 from equipact.train.recipe import Batch, Data, Dataset, Metrics, Recipe
-from equipact.train.recipes.networks import MAX_FULL_GRAPH, MAX_GENERATED, NetworkConfig
 from equipact.train.splits import TRAIN, split
 
 FAMILIES = {"erdos-renyi": erdos_renyi, "community": two_communities}
 GENERATED = 5000
-
-
-class AutoencoderConfig(NetworkConfig):
-    data: Path | None = None
-    """An npz file with adjacency (graphs, n, n), and n_nodes if it is padded. Else generate."""
-    graphs: Literal["erdos-renyi", "community"] = "erdos-renyi"
-    """Without data: the family of random graphs."""
-    samples: int | None = Field(None, ge=1, le=MAX_GENERATED // 10)
-    """Train on at most this many graphs. Without data, this many are drawn, or else 5,000."""
-    dim: PositiveInt = 8
-    """Dimensions of the embedding, and of the noise that it starts from."""
-    radial: NonNegativeInt = 16
-    """Radial basis functions; 0 gives EGNN the paper's bare d², and others their own default."""
-    sum_divisor: PositiveFloat = 8.0
-    """What summed messages are divided by."""
-    features: PositiveInt = 24
-    layers: PositiveInt = 6
-    epochs: PositiveInt | None = 8
-    batch_size: PositiveInt = 16
-    optimizer: Optimizer = "soap"
-    lr: PositiveFloat = 1e-2
-    clip: NonNegativeFloat = 1.0
 
 
 class GraphAutoencoder(nn.Module):
@@ -95,18 +74,9 @@ class GraphAutoencoder(nn.Module):
 
 
 class Autoencoder(Recipe[AutoencoderConfig]):
-    """Embed graphs so that the distances between nodes give back the edges."""
-
     config_type = AutoencoderConfig
     monitor = "bce"
     model_defaults: ClassVar = {"tfn": {"dim": 3, "features": 16, "layers": 4}}
-    presets: ClassVar = {
-        "paper": {
-            **{"optimizer": "adam", "lr": 1e-4, "weight_decay": 1e-16, "batch_size": 1},
-            **{"warmup": 0, "clip": 0, "epochs": 100},
-            **{"features": 64, "layers": 4, "radial": 0, "sum_divisor": 1},
-        }
-    }
 
     @classmethod
     def prepare(cls, config: AutoencoderConfig) -> Data:
@@ -127,6 +97,11 @@ class Autoencoder(Recipe[AutoencoderConfig]):
         if config.test:
             given = read_graphs(config.test, MAX_FULL_GRAPH)
             tested, unseen[1] = _as_dataset(given), given.fingerprints()
+            names = [f"Graph {number + 1} of {config.test}" for number in range(len(given))]
+            used = _hashes(graphs, np.concatenate([train, validation]))
+            check_apart(
+                used, _hashes(given, range(len(given))), names, refuse=not config.legacy_reader
+            )
         # Small graphs recur, so a held-out one could otherwise have been trained on.
         train = train[~np.isin(shapes[train], np.concatenate(unseen))][:samples]
         if not len(train):
@@ -157,10 +132,10 @@ class Autoencoder(Recipe[AutoencoderConfig]):
         noise = torch.randn(1, nodes, self.config.dim, generator=generator, dtype=self.dtype)
         return {"adjacency": batch["adjacency"][:1, :nodes, :nodes], "noise": noise}
 
-    def read_dataset(self, path: Path) -> Dataset:
+    def read_dataset(self, path: Sources) -> Dataset:
         return _as_dataset(read_graphs(path, MAX_FULL_GRAPH))
 
-    def predict(self, model: nn.Module, source: Path, out: Path) -> int:
+    def predict(self, model: nn.Module, source: Sources, out: Path) -> int:
         def records(done: int, batch: Batch) -> list[dict[str, Any]]:
             embedding = model(**batch)[0].cpu().numpy()
             return [
@@ -170,7 +145,7 @@ class Autoencoder(Recipe[AutoencoderConfig]):
             ]
 
         graphs = self.read_dataset(source)
-        batches = InOrder(graphs, self.config, device_of(model))
+        batches = InOrder(graphs, self.config, device_of(model), "Predicting")
         write_table(out, map(records, batches.starts, batches))
         return len(graphs)
 
@@ -179,6 +154,10 @@ def _pairs(model: nn.Module, batch: Batch) -> tuple[Tensor, Tensor]:
     """Return the logit and the truth of every pair of distinct nodes, each pair once."""
     real = (batch["mask"][:, :, None] & batch["mask"][:, None]).triu(1)
     return model(**batch)[1][real], batch["adjacency"][real]
+
+
+def _hashes(graphs: Graphs, rows: Iterable[int]) -> list[bytes]:
+    return [fingerprint(graphs.adjacency[i][np.ix_(graphs.mask[i], graphs.mask[i])]) for i in rows]
 
 
 def _as_dataset(graphs: Graphs) -> TensorSet:

@@ -1,31 +1,32 @@
 """What the image classifiers share: networks, augmentation, metrics and predictions."""
 
-import logging
 import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
-from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
+from torch.optim.swa_utils import update_bn
 
-from equipact.data import ImageSet, read_images
+from equipact.data import ImageSet
+from equipact.data.image_sources import open_images
+from equipact.data.paths import Sources, paths_of
 from equipact.data.predictions import write_table
 from equipact.errors import InputError
 from equipact.laws import image
 from equipact.models.image import P4CNN, Z2CNN, GroupResNet, SteerableCNN, SteerableResNet
 from equipact.nn.image.fields import planar_group
 from equipact.train.batches import InOrder, device_of
-from equipact.train.config import Config, Share
+from equipact.train.configs.images import ClassifierConfig
 from equipact.train.metrics import Means
 from equipact.train.recipe import Batch, Metrics, Recipe
 from equipact.utils.equivariance_error import equivariance_error
+from equipact.utils.notices import notify
 
 CALIBRATION_BINS = 15
 
-ModelName = Literal["resnet", "steerable-resnet", "steerable", "p4cnn", "z2cnn"]
 
 _RESNETS = {"resnet": GroupResNet, "steerable-resnet": SteerableResNet}
 _SMALL: dict[str, type[SteerableCNN | P4CNN]] = {
@@ -33,53 +34,6 @@ _SMALL: dict[str, type[SteerableCNN | P4CNN]] = {
     "p4cnn": P4CNN,
     "z2cnn": Z2CNN,
 }
-_log = logging.getLogger(__name__)
-
-
-class ClassifierConfig(Config):
-    data: Path | None = None
-    """A folder with a sub-folder for each class, or an npz file. With dataset: where it is kept."""
-    dataset: str | None = None
-    """A torchvision data set, such as cifar10, which is downloaded if it is missing."""
-    model: ModelName = "resnet"
-    """The network. The last three are small ones for digits, and z2cnn has no symmetry."""
-    group: str | None = None
-    """C(n) or D(n); C(1) for none. By default D(4) for a ResNet, else the network's own."""
-    width: PositiveInt | None = None
-    """The network's width. By default its own."""
-    depth: PositiveInt | None = None
-    """A ResNet's depth, 6n + 2. By default 8."""
-    dropout: Share = 0.0
-    """For the small networks: the share of fields that is dropped."""
-    label_smoothing: Share = 0.0
-    """The share of each label that is spread over all classes. It makes a model underconfident."""
-    shift: Share = 0.0
-    """Augment by shifts of up to this share of the image's side."""
-    flip: bool = False
-    """Augment by left-right flips. A D(n) network has no need of it."""
-    rotate: bool = False
-    """Augment by rotations through any angle."""
-
-    @model_validator(mode="after")
-    def _fits_the_model(self) -> Self:
-        unused = {
-            "dropout": self.dropout and self.model in _RESNETS,
-            "depth": self.depth and self.model not in _RESNETS,
-            "group": self.group and self.model == "z2cnn",
-        }
-        if names := [name for name, given in unused.items() if given]:
-            raise ValueError(f"The model {self.model} has no {names[0]}: leave that setting out.")
-        if self.group is not None:
-            planar_group(self.group)
-        return self
-
-    def read(self, dataset: str | None = None) -> ImageSet:
-        """Open the data, or without any, the given torchvision set in torch's cache."""
-        if self.data is not None:
-            return read_images(self.data, dataset=self.dataset)
-        if not (name := self.dataset or dataset):
-            raise InputError(f"--data is required. {self.describe('data')}")
-        return read_images(Path(torch.hub.get_dir()) / "datasets", dataset=name)
 
 
 ConfigT = TypeVar("ConfigT", bound=ClassifierConfig)
@@ -118,6 +72,10 @@ class Classifier(Recipe[ConfigT]):
         logits = model(self._augmented(batch["image"]))
         return F.cross_entropy(logits, batch["label"], label_smoothing=self.config.label_smoothing)
 
+    def calibrate(self, model: nn.Module, batches: Iterable[Batch]) -> None:
+        """Recompute the batch-norm statistics: their running averages lag behind the weights."""
+        update_bn((self._augmented(batch["image"]) for batch in batches), model)
+
     def measure(self, model: nn.Module, batches: Iterable[Batch]) -> Metrics:
         pairs = [(model(batch["image"]).cpu(), batch["label"].cpu()) for batch in batches]
         return scores(*(torch.cat(part) for part in zip(*pairs, strict=True)))
@@ -147,11 +105,13 @@ class Classifier(Recipe[ConfigT]):
     def audit_example(self, batch: Batch) -> Any:
         return batch["image"]
 
-    def read_dataset(self, path: Path) -> ImageSet:
+    def read_dataset(self, path: Sources) -> ImageSet:
         images = self._read(path)
-        return labelled(images.split("test") or images, path).with_classes(self.metadata["classes"])
+        return labelled(images.split("test") or images, paths_of(path)).with_classes(
+            self.metadata["classes"]
+        )
 
-    def predict(self, model: nn.Module, source: Path, out: Path) -> int:
+    def predict(self, model: nn.Module, source: Sources, out: Path) -> int:
         images, classes = self._read(source), self.metadata["classes"]
         names = iter(images.names)
 
@@ -162,12 +122,12 @@ class Classifier(Recipe[ConfigT]):
                 for row in model(batch["image"]).softmax(1).cpu().numpy()
             ]
 
-        write_table(out, map(records, InOrder(images, self.config, device_of(model))))
+        write_table(out, map(records, InOrder(images, self.config, device_of(model), "Predicting")))
         return len(images)
 
-    def _read(self, path: Path) -> ImageSet:
+    def _read(self, path: Sources) -> ImageSet:
         channels, *size = self.metadata["shape"]
-        return read_images(path, size=size, channels=channels)
+        return open_images(path, None, channels, legacy=self.config.legacy_reader).resized(size)
 
     def _augmented(self, images: Tensor) -> Tensor:
         config, count = self.config, len(images)
@@ -179,6 +139,15 @@ class Classifier(Recipe[ConfigT]):
         reach = round(config.shift * min(images.shape[2:]))
         angles = 2 * math.pi * torch.rand(count) * config.rotate
         return rotated(images, angles, torch.randint(-reach, reach + 1, (count, 2)), "reflection")
+
+
+def open_data(config: ClassifierConfig, dataset: str | None = None) -> ImageSet:
+    """Open the data, or without any, the given torchvision set in torch's cache."""
+    if config.data is not None:
+        return open_images(config.data, config.dataset, None, legacy=config.legacy_reader)
+    if not (name := config.dataset or dataset):
+        raise InputError(f"--data is required. {config.describe('data')}")
+    return open_images(Path(torch.hub.get_dir()) / "datasets", name, None)
 
 
 def rotated(
@@ -222,5 +191,5 @@ def labelled(images: ImageSet, source: object) -> ImageSet:
         )
     if len(found) < len(images):
         first = images.names[images.labels < 0][0]
-        _log.warning("Skipped: %d without a class, such as %s.", len(images) - len(found), first)
+        notify(f"Skipped: {len(images) - len(found)} without a class, such as {first}.")
     return found

@@ -1,37 +1,24 @@
 """Classify the user's own images."""
 
 import numpy as np
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from equipact.data import ImageSet
-from equipact.data.image_sources import origins
+from equipact.data.overlap import check_apart
 from equipact.errors import InputError
-from equipact.train.config import Share, SplitConfig
+from equipact.train.configs.images import ClassifyConfig
 from equipact.train.recipe import Data
-from equipact.train.recipes.classifier import Classifier, ClassifierConfig, labelled
-from equipact.train.splits import at_most, check_apart
+from equipact.train.recipes.classifier import Classifier, labelled, open_data
+from equipact.train.splits import at_most
 
 LARGEST_DEFAULT_SIDE = 64
 
 
-class ClassifyConfig(ClassifierConfig, SplitConfig):
-    size: PositiveInt | None = None
-    """The side to which images are scaled and cropped. By default their own, up to 64."""
-    shift: Share = 0.125
-    epochs: PositiveInt | None = 30
-    lr: PositiveFloat = 1e-2
-    weight_decay: NonNegativeFloat = 0.05
-    warmup: Share = 0.1
-
-
 class Classify(Classifier[ClassifyConfig]):
-    """Classify a folder or an npz file of images, invariantly to rotations and reflections."""
-
     config_type = ClassifyConfig
 
     @classmethod
     def prepare(cls, config: ClassifyConfig) -> Data:
-        images = config.read()
+        images = open_data(config)
         if config.size or max(images.shape[1:]) > LARGEST_DEFAULT_SIDE:
             images = images.resized(config.size or min(LARGEST_DEFAULT_SIDE, *images.shape[1:]))
         source = config.data or config.dataset
@@ -49,10 +36,10 @@ class Classify(Classifier[ClassifyConfig]):
         validation = images.split("validation").labelled().with_classes(classes)
         rng = np.random.default_rng(config.split_seed)
         counts = np.bincount(train.labels)
-        given = config.test and cls(config, metadata).read_dataset(config.test)
-        if config.data and config.test and given:
-            used = origins(train, config.data) | origins(validation, config.data)
-            check_apart(used, origins(given, config.test))
+        given = cls(config, metadata).read_dataset(config.test) if config.test else None
+        if given:
+            used = train.fingerprints() + validation.fingerprints()
+            check_apart(used, given.fingerprints(), given.names, refuse=not config.legacy_reader)
         if not (given or test):
             train, test = _hold_out(train, counts * config.test_share, rng)
         if not validation:

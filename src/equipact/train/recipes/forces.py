@@ -1,10 +1,10 @@
 """Learn an interatomic potential from energies, forces and stress."""
 
 import itertools
-import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any, ClassVar
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,42 +12,45 @@ from torch import Tensor, nn
 
 from equipact.data import Structure, read_structures
 from equipact.data.elements import composition, elements_of
+from equipact.data.paths import Sources, paths_of
+from equipact.data.potential_labels import LABELS, PotentialLabels, label_like
 from equipact.data.predictions import Row
+from equipact.data.units import Assumed, quantity_of, size_of
 from equipact.errors import InputError
 from equipact.nn import periodic_graph
+from equipact.train.configs.forces import ForcesConfig, sized_defaults
 from equipact.train.datasets import GraphSet
 from equipact.train.metrics import Means
 from equipact.train.recipe import Batch, Data, Dataset, Metrics
-from equipact.train.recipes.forces_config import PRESETS, ForcesConfig, sized_defaults
-from equipact.train.recipes.forces_labels import UNITS, Units, read_labels
 from equipact.train.recipes.forces_model import ForceField
 from equipact.train.recipes.property_model import fit_normalisation
 from equipact.train.recipes.structures import INPUTS, StructureRecipe
 from equipact.train.splits import split_structures
+from equipact.utils.notices import notify, without_repeats
+from equipact.utils.progress import track
 
 SUSPECT_FORCE = 12.0  # eV/Å. Thermal motion gives 1 or 2, and the same in kcal/mol/Å about 25.
 METRIC_UNITS = {
     **{"energy_mae": "eV", "energy_mae_per_atom": "eV/atom"},
     **{"force_mae": "eV/Å", "force_rmse": "eV/Å", "stress_mae": "eV/Å³"},
 }
-_log = logging.getLogger(__name__)
+LONGEST_BOND = 6.0  # Å. Caesium's nearest neighbours are at 5.3, and reference boxes are larger.
+_FRAMES_SIZED = 300
 
 
 class Forces(StructureRecipe[ForcesConfig]):
-    """Learn an interatomic potential from your own energies, forces and stress."""
-
     config_type = ForcesConfig
     monitor = "error"
-    presets: ClassVar = PRESETS
 
     @classmethod
     def defaults(cls, settings: Mapping[str, Any]) -> Mapping[str, Any]:
         """Size the batch and the run by the number of edges in a frame."""
         given = {key: value for key, value in settings.items() if key not in ("epochs", "steps")}
         config = ForcesConfig.from_layers(given)
-        if not config.data.exists():
+        if not all(path.exists() for path in paths_of(config.data)):
             return {}
-        frames = list(itertools.islice(read_structures(config.data), 300))
+        first = itertools.islice(read_structures(config.data), _FRAMES_SIZED)
+        frames = list(map(config.own_labels().in_angstrom, first))
         edges = max(_graph_size(frames, config)[1], 1.0)
         return sized_defaults(
             config.model, edges, config.batch_size if "batch_size" in given else 0
@@ -55,8 +58,13 @@ class Forces(StructureRecipe[ForcesConfig]):
 
     @classmethod
     def prepare(cls, config: ForcesConfig) -> Data:
-        frames = _frames(config.data)
-        splits = split_structures(frames, config, _frames(config.test) if config.test else None)
+        labels = config.own_labels()
+        stored = _without_lone_atoms(cls.read_own(config.data, config), config, labels)
+        frames, given = _converted(stored, config, labels), None
+        if config.test:
+            given = _without_lone_atoms(cls.read_own(config.test, config), config, labels)
+            given = _converted(given, config, labels)
+        splits = split_structures(frames, config, given)
         atoms, edges = _graph_size(splits[0], config)
         if not edges:
             raise InputError(
@@ -71,8 +79,16 @@ class Forces(StructureRecipe[ForcesConfig]):
         }
         recipe = cls(config, metadata)
         train, validation, test = (recipe._dataset(split) for split in splits)
-        _check_stress_was_found(config, train, frames[0])
+        _check_stress_was_found(config, train, stored[0])
         metadata["normalisation"] = _normalisation(splits[0], train, config)
+        [scale] = metadata["normalisation"]["scale"]
+        unit = labels.unit(stored[0], "energy")
+        is_guess = config.force_unit == "auto" and isinstance(unit, Assumed) and unit == "eV"
+        if config.force_weight and scale > SUSPECT_FORCE and is_guess:
+            notify(
+                f"{config.data}: the forces have a root mean square of {scale:.3g}, which is very "
+                "large for eV/Å. If the file is in kcal/mol or kJ/mol, say so with --energy-unit."
+            )
         return Data(train, validation or None, test or None, metadata)
 
     def build_model(self) -> nn.Module:
@@ -111,21 +127,61 @@ class Forces(StructureRecipe[ForcesConfig]):
             means.add(error=self._weighted(errors, batch))
         return {k: v**0.5 if k == "force_rmse" else v for k, v in means.result().items()}
 
-    def read_dataset(self, path: Path) -> Dataset:
-        return self._dataset(_frames(path))
+    def read_dataset(self, path: Sources) -> Dataset:
+        labels = self.config.labels()
+        frames = list(track(self.read_other(path), "Reading frames"))
+        frames = _without_lone_atoms(frames, self.config.with_reader(legacy=False), labels)
+        return self._dataset(_converted(frames, self.config, labels))
 
-    def length_unit(self) -> float:
-        return float(UNITS[self.config.length_unit])
+    def read_inputs(self, sources: Sources) -> Iterator[Structure]:
+        """Yield frames in Å, with their own labels in the units of the predictions."""
+        labels, units = self.config.labels(), self.config.prediction_units()
+        shown = [units[label] for label in LABELS if label != "stress" or self.metadata["periodic"]]
+        notify(f"Predictions are in {', '.join(shown)}, as are the file's own labels beside them.")
+        for frame in self.read_other(sources):
+            info, arrays, assumed = dict(frame.info), dict(frame.arrays), {}
+            named = labels.named(frame)
+            for key, label in (label_like(frame) | named).items():
+                assumed[label] = unit = labels.unit(frame, label, key)
+                values = info if key in info else arrays
+                values[key] = values[key] * (size_of(unit) / size_of(units[label]))
+            labels.describe_assumptions(frame, assumed)
+            others = {k: u for k, u in frame.units.items() if k not in named and not quantity_of(k)}
+            others["length"] = units["length"]
+            yield replace(labels.in_angstrom(frame), info=info, arrays=arrays, units=others)
 
     def rows(self, model: nn.Module, batch: Batch, frames: Sequence[Structure]) -> Iterator[Row]:
-        """Predict in the units of the input, so that its own labels can be compared."""
+        units = self.config.prediction_units()
         results = model(**batch, stress=self.metadata["periodic"])
-        values = {name: value.cpu().double().numpy() for name, value in results.items()}
+        values = {k: v.cpu().double().numpy() / size_of(units[k]) for k, v in results.items()}
+        stated = {f"{label}_unit": units[label] for label in LABELS if label in values}
         forces, owners = values.pop("forces"), batch["batch"].cpu().numpy()
         for i, frame in enumerate(frames):
-            units = Units.of(frame, self.config)
-            per_frame = {k: np.asarray(v[i] / getattr(units, k)) for k, v in values.items()}
-            yield frame, per_frame, {"forces": forces[owners == i] / units.forces}
+            per_frame = {label: np.asarray(value[i]) for label, value in values.items()}
+            yield frame, per_frame | stated, {"forces": forces[owners == i]}
+
+    def units_now_and_then(self, new: Structure, old: Structure) -> dict[str, tuple[str, str]]:
+        now, then = self.config.labels(), self.config.own_labels()
+        keys = {"length": "", **then.keys(old)}
+        return {
+            label: (now.unit(new, label, key), then.unit(old, label, key))
+            for label, key in keys.items()
+            if not isinstance(now.unit(new, label, key), Assumed)
+        }
+
+    def misreading(self) -> str | None:
+        if (units := super().misreading()) or not self.own_files():
+            return units
+        now, then = self.config.labels(), self.config.own_labels()
+        wanted = _wanted(self.config)
+        with without_repeats(shown=False), suppress(InputError):
+            for frame in itertools.islice(read_structures(self.own_files()), _FRAMES_SIZED):
+                if frame.pbc.any() and _is_lone_atom(now.in_angstrom(frame), self.config):
+                    return f"it learnt the isolated atom of {frame.source} as a crystal."
+                right, used = (list(labels.keys(frame, wanted).values()) for labels in (now, then))
+                if right != used:
+                    return f"it learnt {', '.join(used)} of {frame.path}, not {', '.join(right)}."
+        return None
 
     def _errors(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
         """Prediction minus label, and zero where a frame lacks the label."""
@@ -147,31 +203,68 @@ class Forces(StructureRecipe[ForcesConfig]):
 
     def _dataset(self, frames: Sequence[Structure]) -> GraphSet:
         graphs = []
-        for frame in frames:
-            labels = read_labels(frame, self.config)
+        for frame in track(frames, "Preparing frames", len(frames)):
+            # NaN marks a label that is not used.
+            labels = {
+                "energy": np.array([frame.info.get("energy", np.nan)]),
+                "forces": frame.arrays.get("forces", np.full(frame.pos.shape, np.nan)),
+                "stress": frame.info.get("stress", np.full((3, 3), np.nan))[None],
+            }
             graphs.append(self.geometry(frame) | {k: torch.tensor(v) for k, v in labels.items()})
         return GraphSet(graphs)
 
 
-def _frames(path: Path) -> list[Structure]:
-    """Read a file without the lone atoms that other programs want as energy references."""
-    frames = list(read_structures(path))
-    kept = [frame for frame in frames if len(frame.z) > 1 or frame.pbc.any()]
+def _wanted(config: ForcesConfig) -> list[str]:
+    weights = (config.energy_weight, config.force_weight, config.stress_weight)
+    return [label for label, weight in zip(LABELS, weights, strict=True) if weight]
+
+
+def _converted(
+    frames: list[Structure], config: ForcesConfig, labels: PotentialLabels
+) -> list[Structure]:
+    wanted = _wanted(config)
+    needed = [label for label in wanted if label != "stress"]
+    return [
+        labels.convert(f, wanted, needed) for f in track(frames, "Converting labels", len(frames))
+    ]
+
+
+def _without_lone_atoms(
+    frames: list[Structure], config: ForcesConfig, labels: PotentialLabels
+) -> list[Structure]:
+    """Leave out the isolated atoms that MACE and GAP want as energy references."""
+    kept = [
+        frame
+        for frame in frames
+        if (frame.pbc.any() and config.legacy_reader)
+        or not _is_lone_atom(labels.in_angstrom(frame), config)
+    ]
     if not kept:
-        raise InputError(f"{path} holds only isolated atoms, which have no forces to learn.")
+        raise InputError(f"{frames[0].path} holds only isolated atoms, which have no forces.")
     if len(kept) < len(frames):
-        _log.warning(
-            f"{path}: {len(frames) - len(kept)} isolated atom(s) were left out. Each element's "
-            "offset is fitted to the other frames, so a lone atom's energy is not learnt."
+        notify(
+            f"{frames[0].path}: {len(frames) - len(kept)} isolated atom(s) were left out. "
+            "Each element's offset is fitted to the other frames, so their energies are not learnt."
         )
     return kept
 
 
+def _is_lone_atom(frame: Structure, config: ForcesConfig) -> bool:
+    """Tell an atom in a large box from a crystal's primitive cell."""
+    if len(frame.z) > 1:
+        return False
+    kinds = [str(value) for key, value in frame.info.items() if key.casefold() == "config_type"]
+    if any("isolated" in kind.casefold() for kind in kinds) or not frame.pbc.any():
+        return True
+    reach = max(config.cutoff, LONGEST_BOND)
+    return not _graph_size([frame], config.model_copy(update={"cutoff": reach}))[1]
+
+
 def _graph_size(frames: Sequence[Structure], config: ForcesConfig) -> tuple[float, float]:
     """The mean numbers of atoms and of edges, over a sample of the frames."""
-    sizes, length = [], UNITS[config.length_unit]
+    sizes = []
     for frame in frames[:: len(frames) // 50 + 1]:
-        pos, cell = torch.tensor(frame.pos * length), torch.tensor(frame.cell * length)
+        pos, cell = torch.tensor(frame.pos), torch.tensor(frame.cell)
         edges, _ = periodic_graph(pos, cell, cutoff=config.cutoff, pbc=torch.tensor(frame.pbc))
         sizes.append((len(pos), edges.shape[1]))
     atoms, edge_count = np.mean(sizes, axis=0).tolist()
@@ -198,10 +291,4 @@ def _normalisation(
     if config.force_weight:
         spread = torch.cat([graph["forces"] for graph in train.graphs]).numpy()
     scale = float(np.sqrt(np.square(spread).mean()))
-    stated = {config.energy_unit, config.force_unit} != {"auto"} or frames[0].units
-    if config.force_weight and scale > SUSPECT_FORCE and not stated:
-        _log.warning(
-            f"{config.data}: the forces have a root mean square of {scale:.3g}, which is very "
-            "large for eV/Å. If the file is in kcal/mol or kJ/mol, say so with --energy-unit."
-        )
     return {"offsets": offsets[:, None].tolist(), "scale": [max(scale, 1e-3)]}

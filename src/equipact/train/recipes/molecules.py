@@ -1,57 +1,38 @@
 """What the recipes that learn a label of structures share: the model, the loss and the output."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
-from typing import Any, ClassVar, Literal, TypeVar
+from functools import cached_property
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import torch
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 from torch import Tensor, nn
 
-from equipact.data import Structure, read_structures
+from equipact.data import Structure
 from equipact.data.elements import elements_of
+from equipact.data.paths import Sources
 from equipact.data.predictions import Row
+from equipact.data.units import Assumed, conversion
 from equipact.data.voigt import to_voigt
 from equipact.errors import InputError
-from equipact.train.config import Optimizer
+from equipact.train.configs.molecules import MoleculeConfig
+from equipact.train.configs.networks import MAX_FULL_GRAPH
 from equipact.train.datasets import GraphSet
 from equipact.train.metrics import Means
 from equipact.train.recipe import Batch, Data, Dataset, Metrics
-from equipact.train.recipes.networks import MAX_FULL_GRAPH, NetworkConfig
 from equipact.train.recipes.property_model import PropertyModel, fit_normalisation
 from equipact.train.recipes.structures import StructureRecipe
+from equipact.utils.notices import Notices
+from equipact.utils.progress import track
 
 SHAPES = {
     **{"scalar": (), "vector": (3,), "voigt": (6,), "tensor(2)": (3, 3)},
     **{"pseudoscalar": (), "pseudovector": (3,)},
 }
-PAPER = {
-    **{"features": 128, "layers": 7, "cutoff": 0, "radial": 0, "pool": "mlp", "sum_divisor": 1},
-    **{"optimizer": "adam", "lr": 1e-3, "weight_decay": 1e-16, "warmup": 0, "clip": 0},
-    **{"batch_size": 96, "epochs": 1000, "validations": 1000, "model": "egnn", "gate": True},
-}
 
 
 def shape_of(law: str) -> tuple[int, ...]:
     return SHAPES[law] if law in SHAPES else (int(law.partition("*")[0]),)
-
-
-class MoleculeConfig(NetworkConfig):
-    model: Literal["egnn", "schnet", "tfn", "gnn"] = "schnet"
-    """The graph network. Radial Field has no features, so it cannot tell elements apart."""
-    cutoff: NonNegativeFloat = 5.0
-    """Neighbour radius, in the file's unit of length; 0 joins all atoms of a molecule."""
-    radial: NonNegativeInt = 32
-    """Radial basis functions; 0 gives EGNN the paper's bare d², and others their own default."""
-    sum_divisor: PositiveFloat = 3.0
-    """What summed messages are divided by."""
-    gate: bool = False
-    """Gate EGNN's messages."""
-    pool: Literal["auto", "sum", "mean", "attention", "mlp"] = "auto"
-    """How atoms make up a frame's label. auto: sum if the label grows with size, else attention."""
-    optimizer: Optimizer = "soap"
-    lr: PositiveFloat = 5e-3
 
 
 MoleculeConfigT = TypeVar("MoleculeConfigT", bound=MoleculeConfig)
@@ -63,9 +44,37 @@ class MoleculeRecipe(StructureRecipe[MoleculeConfigT]):
     monitor = "mae"
     model_defaults: ClassVar = {"tfn": {"features": 16, "layers": 3}}
 
-    @classmethod
-    def label_of(cls, structure: Structure, target: str) -> np.ndarray:
-        return structure.label(target)
+    @cached_property
+    def notices(self) -> Notices:
+        return Notices()
+
+    @property
+    def unit(self) -> str:
+        return str(self.metadata["units"].get("mae", ""))
+
+    def stated_unit(self, structure: Structure) -> str:
+        return structure.unit_of(self.metadata["target"])
+
+    def label_of(self, structure: Structure) -> np.ndarray:
+        """Return the target in the run's unit."""
+        target = self.metadata["target"]
+        label, stated = structure.label(target), self.stated_unit(structure)
+        if not stated or isinstance(stated, Assumed):
+            if unit := stated or self.unit:
+                text = f"no unit of {target} is stated, so {unit} is assumed."
+                self.notices.add(structure.path, text)
+        elif not self.unit:
+            self.notices.add(structure.path, f"{target} is in {stated}, and the run has no unit.")
+        if not (stated and self.unit):
+            return label
+        if (factor := conversion(stated, self.unit)) is None:
+            raise InputError(
+                f"{structure.source} gives {target} in {stated}, which cannot be converted to "
+                f"the run's unit, {self.unit}."
+            )
+        if factor != 1:
+            self.notices.add(structure.path, f"{target} is converted from {stated} to {self.unit}.")
+        return label * factor
 
     @classmethod
     def assemble(
@@ -124,20 +133,21 @@ class MoleculeRecipe(StructureRecipe[MoleculeConfigT]):
         metrics = means.result()
         return {**metrics, "rmse": metrics["rmse"] ** 0.5}
 
-    def read_dataset(self, path: Path) -> Dataset:
-        return self.labelled_set(read_structures(path))
+    def read_dataset(self, path: Sources) -> Dataset:
+        return self.labelled_set(self.read_other(path))
 
     def labelled_set(self, structures: Iterable[Structure]) -> GraphSet:
-        return GraphSet([self._labelled(structure) for structure in structures])
+        return GraphSet(list(map(self._labelled, track(structures, "Preparing frames"))))
 
     def rows(self, model: nn.Module, batch: Batch, frames: Sequence[Structure]) -> Iterator[Row]:
         target, owners = self.metadata["target"], batch["batch"].cpu().numpy()
         values = model(**self.audit_example(batch)).cpu().numpy()
+        unit = {f"{target}_unit": self.unit} if self.unit else {}
         for i, frame in enumerate(frames):
             if self.metadata["pool"] == "none":
-                yield frame, {}, {target: values[owners == i]}
+                yield frame, unit, {target: values[owners == i]}
             else:
-                yield frame, {target: np.asarray(values[i])}, {}
+                yield frame, {target: np.asarray(values[i]), **unit}, {}
 
     def geometry(self, structure: Structure) -> Batch:
         if structure.pbc.any() and not self.config.cutoff:
@@ -151,7 +161,7 @@ class MoleculeRecipe(StructureRecipe[MoleculeConfigT]):
 
     def _labelled(self, structure: Structure) -> Batch:
         facts = self.metadata
-        label = self.label_of(structure, facts["target"])
+        label = self.label_of(structure)
         shape = (len(structure.z) if facts["pool"] == "none" else 1, *facts["shape"])
         if facts["law"] == "voigt" and label.size == 9 * shape[0]:
             label = to_voigt(label.reshape(-1, 3, 3))

@@ -3,53 +3,30 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from equipact.contracts import Contract
+from equipact.data.overlap import check_apart, fingerprint
 from equipact.data.particles import read_particles
+from equipact.data.paths import Sources, paths_of
 from equipact.data.predictions import columns, write_table
 from equipact.dynamics import NBody
 from equipact.errors import InputError
 from equipact.models import Dense
 from equipact.train.batches import InOrder, device_of
+from equipact.train.configs.graphs import NBodyConfig
+from equipact.train.configs.networks import MAX_FULL_GRAPH
 from equipact.train.datasets import Subset, TensorSet
 from equipact.train.metrics import Means
 from equipact.train.recipe import Batch, Data, Dataset, Metrics, Recipe
-from equipact.train.recipes.networks import MAX_FULL_GRAPH, MAX_GENERATED, NetworkConfig
 from equipact.train.splits import TEST, TRAIN, VALIDATION, split
 
 SIMULATORS = {"published": NBody.published(), "clean": NBody()}
 SIMULATED, HELD_OUT = 3000, 2000
-
-
-class NBodyConfig(NetworkConfig):
-    data: Path | None = None
-    """An npz file with x, v, charge and y, and optionally y_velocity and split. Else simulate."""
-    simulator: Literal["clean", "published"] = "clean"
-    """Without data: the conservative simulator, or the paper's, which clips forces."""
-    samples: int | None = Field(None, ge=1, le=MAX_GENERATED)
-    """Train on at most this many systems. Without data, this many are simulated, or else 3,000."""
-    particles: int = Field(5, ge=2, le=100)
-    """Without data: particles in a system."""
-    horizon: PositiveInt = 1000
-    """Simulator steps of 0.001 between input and label."""
-    edge_inputs: Literal["relative", "paper"] = "relative"
-    """paper: the charge product and d². relative: also the Coulomb term and the relative motion."""
-    velocity_weight: NonNegativeFloat = 0.05
-    """Weight of the loss on the later velocities; 0 for a model that gives positions only."""
-    huber: NonNegativeFloat = 0.2
-    """Error beyond which the loss is linear, as close encounters are chaotic; 0 for plain MSE."""
-    features: PositiveInt = 32
-    epochs: PositiveInt | None = 60
-    batch_size: PositiveInt = 100
-    lr: PositiveFloat = 8e-3
-    clip: NonNegativeFloat = 0.1
-    validations: PositiveInt | None = 10
 
 
 class ParticleModel(nn.Module):
@@ -99,18 +76,9 @@ class ParticleModel(nn.Module):
 
 
 class NBodyRecipe(Recipe[NBodyConfig]):
-    """Predict where charged particles will be, on simulated systems or on your own."""
-
     config_type = NBodyConfig
     monitor = "mse"
     model_defaults: ClassVar = {"tfn": {"features": 16, "layers": 3}}
-    presets: ClassVar = {
-        "paper": {
-            **{"simulator": "published", "edge_inputs": "paper", "velocity_weight": 0, "huber": 0},
-            **{"optimizer": "adam", "lr": 5e-4, "weight_decay": 1e-12, "schedule": "constant"},
-            **{"warmup": 0, "clip": 0, "epochs": 10_000, "validations": 2000, "features": 64},
-        }
-    }
 
     @classmethod
     def prepare(cls, config: NBodyConfig) -> Data:
@@ -133,7 +101,12 @@ class NBodyRecipe(Recipe[NBodyConfig]):
         recipe = cls(config, metadata)
         systems = recipe._as_dataset(arrays)
         train, validation, test = (Subset(systems, part) for part in parts)
-        given = config.test and recipe.read_dataset(config.test)
+        given = recipe._read(config.test, labelled=True) if config.test else None
+        if given:
+            used = systems.batch(np.concatenate(parts[:TEST]))["x"]
+            learnt, held = (map(fingerprint, x.numpy()) for x in (used, given.tensors["x"]))
+            names = [f"System {number + 1} of {config.test}" for number in range(len(given))]
+            check_apart(learnt, held, names, refuse=not config.legacy_reader)
         return Data(train, validation or None, given or test or None, metadata)
 
     def build_model(self) -> nn.Module:
@@ -160,10 +133,10 @@ class NBodyRecipe(Recipe[NBodyConfig]):
     def audit_example(self, batch: Batch) -> Any:
         return {key: batch[key] for key in ("x", "v", "charge")}
 
-    def read_dataset(self, path: Path) -> Dataset:
+    def read_dataset(self, path: Sources) -> Dataset:
         return self._read(path, labelled=True)
 
-    def predict(self, model: nn.Module, source: Path, out: Path) -> int:
+    def predict(self, model: nn.Module, source: Sources, out: Path) -> int:
         def records(done: int, batch: Batch) -> list[dict[str, Any]]:
             later = {k: v.cpu().numpy() for k, v in self._later(model, batch).items()}
             return [
@@ -173,7 +146,7 @@ class NBodyRecipe(Recipe[NBodyConfig]):
             ]
 
         systems = self._read(source, labelled=False)
-        batches = InOrder(systems, self.config, device_of(model))
+        batches = InOrder(systems, self.config, device_of(model), "Predicting")
         write_table(out, map(records, batches.starts, batches))
         return len(systems)
 
@@ -183,10 +156,12 @@ class NBodyRecipe(Recipe[NBodyConfig]):
             return {"y": later}
         return dict(zip(("y", "y_velocity"), later, strict=True))
 
-    def _read(self, path: Path, *, labelled: bool) -> Dataset:
+    def _read(self, path: Sources, *, labelled: bool) -> TensorSet:
         arrays = read_particles(path, MAX_FULL_GRAPH, labelled=labelled)
         if (dim := arrays["x"].shape[-1]) != self.metadata["dim"]:
-            raise InputError(f"{path} has {dim} dimensions, and the model {self.metadata['dim']}.")
+            raise InputError(
+                f"{paths_of(path)} has {dim} dimensions, and the model {self.metadata['dim']}."
+            )
         return self._as_dataset(arrays)
 
     def _as_dataset(self, arrays: Mapping[str, np.ndarray]) -> TensorSet:

@@ -1,54 +1,43 @@
 """Learn a scalar, vector or tensor label of structures, or of their atoms."""
 
+import itertools
 import math
-from pathlib import Path
-from typing import ClassVar
+from contextlib import suppress
 
-from pydantic import PositiveInt
+import numpy as np
 
 from equipact.data import Structure, read_structures
-from equipact.data.labels import with_labels
+from equipact.data.labels import legacy_misreading, read_tables, with_labels
+from equipact.data.paths import Sources
+from equipact.data.units import Assumed, conversion
+from equipact.data.xyz import QM9_UNITS
 from equipact.errors import InputError, suggest
+from equipact.train.configs.molecules import PropertyConfig
 from equipact.train.recipe import Data, Dataset
-from equipact.train.recipes.molecules import PAPER, SHAPES, MoleculeConfig, MoleculeRecipe, shape_of
+from equipact.train.recipes.molecules import SHAPES, MoleculeRecipe, shape_of
 from equipact.train.splits import split_structures
+from equipact.utils.notices import without_repeats
+from equipact.utils.progress import track
 
-
-class PropertyConfig(MoleculeConfig):
-    data: Path
-    """A file or folder of labelled structures."""
-    target: str | None = None
-    """The label's key, per frame or per atom. Leave it out to see the keys."""
-    labels: Path | None = None
-    """A CSV file with the target, if the structures lack it. One column may name them."""
-    law: str | None = None
-    """scalar, vector, voigt, tensor(2), pseudoscalar, pseudovector or N*scalar. Else by shape."""
-    unit: str = ""
-    """The label's unit, for reports. Nothing is converted."""
-    steps: PositiveInt | None = 2000
-    batch_size: PositiveInt = 16
-    validations: PositiveInt | None = 20
+_FRAMES_JOINED = 1000
 
 
 class Property(MoleculeRecipe[PropertyConfig]):
-    """Learn a scalar, vector or tensor label from your own structures."""
-
     config_type = PropertyConfig
-    presets: ClassVar = {"paper": PAPER}
 
     @classmethod
     def prepare(cls, config: PropertyConfig) -> Data:
         if (target := config.target) is None:
             first = next(read_structures(config.data))
             raise InputError(f"--target is required. {first.source}: {first.describe_labels()}")
-        structures = list(read_structures(config.data))
+        structures = cls.read_own(config.data, config)
         count = len(structures)
-        structures += read_structures(config.test) if config.test else ()
+        structures += cls.read_own(config.test, config) if config.test else ()
         if config.labels:
-            structures = with_labels(structures, config.labels, target)
+            structures = with_labels(structures, config.labels, target, legacy=config.legacy_reader)
         first = structures[0]
         label, per_atom = first.label(target), _is_per_atom(first, target, config.law)
-        unit = config.unit or first.units.get(target, "")
+        unit = _choose_unit(structures, target, config)
         facts = {
             "target": target,
             "law": _choose_law(config.law, label[0].size if per_atom else label.size),
@@ -58,11 +47,42 @@ class Property(MoleculeRecipe[PropertyConfig]):
         test = structures[count:] if config.test else None
         return cls.assemble(config, split_structures(structures[:count], config, test), facts)
 
-    def read_dataset(self, path: Path) -> Dataset:
-        structures = list(read_structures(path))
+    def stated_unit(self, structure: Structure) -> str:
+        stated = super().stated_unit(structure)
+        return "" if self.config.unit and isinstance(stated, Assumed) else stated
+
+    def label_of(self, structure: Structure) -> np.ndarray:
+        if self.config.legacy_reader and structure.units == QM9_UNITS:
+            return structure.label(self.metadata["target"])  # Then --unit only named the numbers.
+        return super().label_of(structure)
+
+    def read_dataset(self, path: Sources) -> Dataset:
+        structures = list(track(self.read_other(path), "Reading frames"))
         if self.config.labels:
             structures = with_labels(structures, self.config.labels, self.metadata["target"])
         return self.labelled_set(structures)
+
+    def misreading(self) -> str | None:
+        """Of a large set, the first frames show whether the table's key was followed."""
+        tables = self.config.labels
+        if (units := super().misreading()) or not (tables and self.own_files()):
+            return units
+        with without_repeats(shown=False), suppress(InputError, OSError):
+            frames = list(itertools.islice(read_structures(self.own_files()), _FRAMES_JOINED))
+            return legacy_misreading(frames, read_tables(tables, self.metadata["target"]))
+        return None
+
+
+def _choose_unit(structures: list[Structure], target: str, config: PropertyConfig) -> str:
+    """Return --unit, or else the first that a file states. The others are converted to it."""
+    stated = {s.unit_of(target): s for s in structures if s.unit_of(target)}
+    for unit, structure in stated.items() if config.unit and not config.legacy_reader else ():
+        if not isinstance(unit, Assumed) and conversion(unit, config.unit) != 1:
+            raise InputError(
+                f"--unit is {config.unit}, but {structure.path} gives {target} in {unit}. "
+                "Leave the flag out, or correct the file."
+            )
+    return config.unit or str(next(iter(stated), ""))
 
 
 def _is_per_atom(structure: Structure, target: str, law: str | None) -> bool:

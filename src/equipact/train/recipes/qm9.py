@@ -1,16 +1,12 @@
 """The twelve targets of QM9, in the units of the literature."""
 
-from pathlib import Path
-from typing import ClassVar, Literal
-
 import numpy as np
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from equipact.data import Structure, read_structures
+from equipact.data import Structure
 from equipact.data.elements import check_elements
-from equipact.train.config import Share
+from equipact.train.configs.molecules import QM9Config
 from equipact.train.recipe import Data
-from equipact.train.recipes.molecules import PAPER, MoleculeConfig, MoleculeRecipe
+from equipact.train.recipes.molecules import MoleculeRecipe
 from equipact.train.splits import split_structures
 
 HARTREE = 27.211386245988  # eV
@@ -22,37 +18,21 @@ FREE_ATOMS = {
     "H": {1: -0.497912, 6: -37.844411, 7: -54.581501, 8: -75.062219, 9: -99.716370},
     "G": {1: -0.510927, 6: -37.861317, 7: -54.598897, 8: -75.079532, 9: -99.733544},
 }
-MOLECULES, VALIDATED, TESTED = 130_831, 17_748, 13_083  # in the paper
-
-
-class QM9Config(MoleculeConfig):
-    data: Path
-    """A folder of QM9's own files (doi:10.6084/m9.figshare.978904), or a packed npz of them."""
-    target: Literal[
-        "homo", "lumo", "gap", "mu", "alpha", "r2", "zpve", "U0", "U", "H", "G", "Cv"
-    ] = "homo"
-    """The property to learn. U0, U, H and G are taken less the energies of the free atoms."""
-    validation_samples: NonNegativeInt = 2000
-    """Validate on at most this many samples. With none, the last weights are kept."""
-    validation_share: Share = VALIDATED / MOLECULES
-    test_share: Share = TESTED / MOLECULES
-    cutoff: NonNegativeFloat = 4.0
-    steps: PositiveInt | None = 5000
-    validations: PositiveInt | None = 10
 
 
 class QM9(MoleculeRecipe[QM9Config]):
-    """Learn one of the twelve properties of QM9's small organic molecules."""
-
     config_type = QM9Config
-    presets: ClassVar = {"paper": {**PAPER, "validation_samples": VALIDATED}}
 
-    @classmethod
-    def label_of(cls, structure: Structure, target: str) -> np.ndarray:
-        """Convert the original files' hartree totals. Other files are taken as converted."""
+    def stated_unit(self, structure: Structure) -> str:
+        general = structure.units.get("energy", "") if self.unit == "eV" else ""
+        return super().stated_unit(structure) or general
+
+    def label_of(self, structure: Structure) -> np.ndarray:
+        """Take the free atoms off the original files' totals. Other files are taken as they are."""
+        target = self.metadata["target"]
+        if "gdb_index" not in structure.info or structure.units.get(target) != "hartree":
+            return super().label_of(structure)
         label = structure.label(target)
-        if structure.units.get(target) != "hartree":
-            return label
         if target in FREE_ATOMS:
             check_elements(structure, FREE_ATOMS[target])
             label = label - sum(FREE_ATOMS[target][z] for z in structure.z.tolist())
@@ -60,10 +40,8 @@ class QM9(MoleculeRecipe[QM9Config]):
 
     @classmethod
     def prepare(cls, config: QM9Config) -> Data:
-        given = list(read_structures(config.test)) if config.test else None
-        train, validation, test = split_structures(
-            list(read_structures(config.data)), config, given
-        )
+        given = cls.read_own(config.test, config) if config.test else None
+        train, validation, test = split_structures(cls.read_own(config.data, config), config, given)
         # The files are ordered by size, so their first molecules would be no sample.
         order = np.random.default_rng(config.split_seed).permutation(len(validation))
         validation = [validation[i] for i in order[: config.validation_samples]]

@@ -1,48 +1,25 @@
 """Rotated MNIST: the experiment of arXiv 1602.07576."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
 from equipact.data import ImageSet
 from equipact.errors import InputError
-from equipact.train.config import Share
+from equipact.train.configs.images import RotatedDigitsConfig
 from equipact.train.datasets import Subset, TensorSet
 from equipact.train.recipe import Data
 from equipact.train.recipes.classifier import (
     Classifier,
-    ClassifierConfig,
-    ModelName,
     labelled,
+    open_data,
     rotated,
 )
 
 
-class RotatedDigitsConfig(ClassifierConfig):
-    data: Path | None = None
-    """Upright digits: an npz file with x_train, y_train, x_test, y_test. Else download MNIST."""
-    model: ModelName = "steerable"
-    samples: PositiveInt = 12_000
-    """Train on at most this many samples: the first training digits."""
-    validation_samples: NonNegativeInt = 0
-    """Validate on this many of the digits that follow. With none, the last weights are kept."""
-    test_samples: NonNegativeInt = 10_000
-    """Test on at most this many samples: the first test digits."""
-    label_smoothing: Share = 0.03
-    epochs: PositiveInt | None = 13
-    batch_size: PositiveInt = 64
-    lr: PositiveFloat = 1e-2
-    weight_decay: NonNegativeFloat = 0.05
-    warmup: Share = 0.1
-
-
 class RotatedDigits(Classifier[RotatedDigitsConfig]):
-    """Classify MNIST digits, each rotated once by a random angle."""
-
     config_type = RotatedDigitsConfig
     model_defaults: ClassVar = {"steerable": {"dropout": 0.1}}
 
@@ -52,7 +29,7 @@ class RotatedDigits(Classifier[RotatedDigitsConfig]):
 
     @classmethod
     def prepare(cls, config: RotatedDigitsConfig) -> Data:
-        images = config.read("mnist")
+        images = open_data(config, "mnist")
         images = labelled(images, config.data)
         if not (images.split("train") and images.split("test")):
             raise InputError(

@@ -3,84 +3,41 @@
 import copy
 import logging
 from collections.abc import Iterable, Mapping
-from pathlib import Path
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
-from equipact.data import ImageSet, read_images
+from equipact.data import ImageSet
 from equipact.data.image_set import UNLABELLED
+from equipact.data.image_sources import open_images
+from equipact.data.paths import Sources
 from equipact.errors import InputError
 from equipact.ssl.augment.views import Augment
 from equipact.ssl.evaluation.classifiers import NEIGHBOURS, neighbour_accuracy
 from equipact.ssl.model.backbones import RESNETS, build_encoder
-from equipact.ssl.model.heads import Method
 from equipact.ssl.model.learner import Learner, TrainedEncoder
-from equipact.ssl.model.losses import TEMPERATURE, spread
-from equipact.train.config import Config, Precision, Share
+from equipact.ssl.model.losses import spread
+from equipact.train.configs.images import STAR_PAPER, StarConfig
 from equipact.train.metrics import Means
 from equipact.train.recipe import Batch, Data, Dataset, Metrics, Recipe
 
 FEWEST_IMAGES = 8
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.05, 1000
 COLLAPSED_SPREAD = 0.1
-_PAPER = {"optimizer": "sgd", "lr": 0.03, "batch_size": 256, "weight_decay": 5e-4, "warmup": 0}
-
-
-class StarConfig(Config):
-    factory_fields: ClassVar = ("encoder",)
-
-    data: Path
-    """A folder of images or an npz file; with --dataset, torchvision's root. No labels needed."""
-    dataset: str | None = None
-    """A torchvision data set, such as stl10 or cifar10."""
-    method: Method = "star-mmoe"
-    """The head and the losses."""
-    encoder: str = "small"
-    """small, resnet18, resnet50, timm:NAME, group:D(4), or file.py:factory."""
-    width: PositiveInt | None = None
-    """Channels in the first layer of the small encoder (32) or of a group encoder (16)."""
-    experts: PositiveInt = 8
-    """Experts of star-mmoe."""
-    size: int | None = Field(None, ge=8)
-    """Side of a view. By default the images' own, up to 32 for small and group encoders, or 224."""
-    source_size: int | None = Field(None, ge=8)
-    """Side of the square that views are cut from. By default the images' own, up to twice size."""
-    temperature: PositiveFloat = TEMPERATURE
-    """Temperature of both losses."""
-    equivariant_weight: NonNegativeFloat = 1.0
-    """Weight of the equivariant loss: the paper's lambda."""
-    samples: int | None = Field(None, ge=2)
-    epochs: PositiveInt | None = 20
-    batch_size: int = Field(128, ge=2)
-    lr: PositiveFloat = 5e-3
-    weight_decay: NonNegativeFloat = 0.05
-    warmup: Share = 0.05
-    precision: Precision = "auto"
 
 
 class Star(Recipe[StarConfig]):
-    """Learn an image encoder without labels, by SimCLR, EquiMod or STAR."""
-
     config_type = StarConfig
     monitor = "loss"
     drop_last = True
-    presets: ClassVar = {
-        "stl10": {**_PAPER, "encoder": "resnet18", "size": 96, "experts": 16, "epochs": 200},
-        "imagenet100": {
-            **{**_PAPER, "encoder": "resnet50", "size": 224, "source_size": 256},
-            **{"experts": 8, "epochs": 500},
-        },
-    }
 
     @classmethod
     def defaults(cls, settings: Mapping[str, Any]) -> Mapping[str, Any]:
         """AdamW's weight decay would be far too strong for SGD."""
         is_sgd = str(settings.get("optimizer")).casefold() == "sgd"
-        return {key: _PAPER[key] for key in ("lr", "weight_decay")} if is_sgd else {}
+        return {key: STAR_PAPER[key] for key in ("lr", "weight_decay")} if is_sgd else {}
 
     @classmethod
     def extras(cls, settings: Mapping[str, Any]) -> tuple[str, ...]:
@@ -91,7 +48,7 @@ class Star(Recipe[StarConfig]):
     def prepare(cls, config: StarConfig) -> Data:
         if config.batch_size < 2 * config.processes * config.nodes:
             raise InputError("batch_size must give each process at least 2 images.")
-        images = read_images(config.data, channels=3, dataset=config.dataset)
+        images = open_images(config.data, config.dataset, 3, legacy=config.legacy_reader)
         side = max(8, min(images.shape[1:]))
         is_small = config.encoder.casefold().partition(":")[0] in ("small", "group")
         size = config.size or min(side, 32 if is_small else 224)
@@ -150,11 +107,9 @@ class Star(Recipe[StarConfig]):
             )
         return metrics
 
-    def read_dataset(self, path: Path) -> Dataset:
-        return read_images(path, size=self.metadata["source_size"], channels=3)
-
-    def predict(self, model: nn.Module, source: Path, out: Path) -> int:
-        raise InputError("This run is an encoder. To write its features, use: equipact embed")
+    def read_dataset(self, path: Sources) -> Dataset:
+        images = open_images(path, None, 3, legacy=self.config.legacy_reader)
+        return images.resized(self.metadata["source_size"])
 
 
 def _split(images: ImageSet, config: StarConfig) -> tuple[ImageSet, ImageSet, ImageSet]:

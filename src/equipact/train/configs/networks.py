@@ -1,13 +1,16 @@
 """The settings that the recipes on graph networks share."""
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import PositiveInt, ValidationInfo, field_validator
 
-from equipact.models import GraphNetwork, graph_network
 from equipact.train.config import SplitConfig
 
+if TYPE_CHECKING:
+    from equipact.models import GraphNetwork
+
 MAX_FULL_GRAPH = 2000  # nodes, where every pair is an edge
+STRUCTURE_SUFFIXES = (".xyz", ".extxyz", ".csv")
 MAX_GENERATED = 1_000_000  # samples that a recipe makes up in memory
 
 
@@ -26,5 +29,7 @@ class NetworkConfig(SplitConfig):
             raise ValueError(f"the limit is {limit}")
         return value
 
-    def network(self, **options: Any) -> GraphNetwork[Any]:
+    def network(self, **options: Any) -> "GraphNetwork[Any]":
+        from equipact.models import graph_network
+
         return graph_network(self.model, features=self.features, layers=self.layers, **options)
