@@ -47,7 +47,7 @@ def test_arrays_in_several_files_with_a_tolerance(command):
     assert command(*given, "--absolute-tolerance", "1e-4")[0] == 1
     assert command(*given, "--no-labels")[1]["outputs"]["output"]["label_rmse"] is None
     assert "Did you mean 'y'" in command(*given, "--target-key", "yy")[1]
-    assert command(*given, "c.npz") == (2, "error: c.npz does not exist.\n")
+    assert command(*given, "c.npz") == (2, "error: There is no file c.npz. Check the path.\n")
 
 
 def test_structures_with_their_labels(command):

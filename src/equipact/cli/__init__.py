@@ -10,7 +10,8 @@ from cyclopts import App, CycloptsError
 from equipact.cli import audit, check_data, demo, embed, export, measure, rollout, runs, train
 from equipact.cli.loading import users_frames
 from equipact.cli.repeats import Flag, merge_repeats
-from equipact.data.paths import paths_of
+from equipact.data.paths import check_weights_format, paths_of
+from equipact.data.run_files import check_not_own
 from equipact.errors import EquipactError, InputError, ModelError, explaining_memory_errors
 from equipact.user_code import file_in, names_file
 from equipact.utils.notices import without_repeats
@@ -77,6 +78,10 @@ def _flags_of(command: App, words: list[str]) -> dict[str, Flag]:
 
 def _check_inputs(arguments: Mapping[str, Any]) -> None:
     """Name a mistyped path before the command imports torch, which takes seconds."""
+    for path in arguments.get("save", ()):
+        check_not_own(path)
+    if weights := arguments.get("weights"):
+        check_weights_format(weights)
     # Torchvision creates the folder of a --dataset.
     given = [] if arguments.get("dataset") else [arguments.get(name) for name in _INPUTS]
     paths = [path for value in given if value for path in paths_of(value)]

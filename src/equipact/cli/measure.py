@@ -82,9 +82,6 @@ def measure(
         Also write the report: .html (with the distribution), .json, .md or .txt. Repeatable.
     """
     check_saves(save)
-    for path in data:
-        if not path.exists():
-            raise InputError(f"{path} does not exist.")
     if budget < 1:
         raise InputError(f"--budget must be positive, got {budget}.")
     if no_labels and target_key:

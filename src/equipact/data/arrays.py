@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 
+from equipact.data.paths import check_weights_format
 from equipact.errors import InputError
 
 ARRAY_SUFFIXES = (".npz", ".npy", ".safetensors")
@@ -64,11 +65,5 @@ def _read_numpy(file: Path) -> dict[str, NDArray[Any]]:
 
 
 def read_state_dict(path: Path) -> dict[str, torch.Tensor]:
-    if path.suffix.lower() not in (".safetensors", ".npz"):
-        raise InputError(
-            f"--weights reads .safetensors and .npz, not {path.name}: torch.save writes a pickle, "
-            "which Equipact never opens.\nSave the model with "
-            'safetensors.torch.save_file(model.state_dict(), "weights.safetensors"), '
-            "or load the file in your factory."
-        )
+    check_weights_format(path)
     return {name: torch.from_numpy(array) for name, array in read_arrays(path).items()}

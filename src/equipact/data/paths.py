@@ -32,3 +32,13 @@ def existing_paths(sources: Sources) -> PathList:
         if not path.exists():
             raise InputError(f"There is no file or folder {path}. Check the path.")
     return paths
+
+
+def check_weights_format(path: Path) -> None:
+    if path.suffix.lower() not in (".safetensors", ".npz"):
+        raise InputError(
+            f"--weights reads .safetensors and .npz, not {path.name}: torch.save writes a pickle, "
+            "which Equipact never opens.\nSave the model with "
+            'safetensors.torch.save_file(model.state_dict(), "weights.safetensors"), '
+            "or load the file in your factory."
+        )
