@@ -79,8 +79,9 @@ def estimates(count, budget, seed):
 
 
 def peak_memory(count):
+    contract = eq.Contract("SO(3)", CONTRACT.inputs, CONTRACT.outputs)
     tracemalloc.start()
-    report = eq.measure(model, CONTRACT, frames(count, 0), labels(count, 0), budget=10 * count)
+    report = eq.measure(model, contract, frames(count, 0), labels(count, 0), budget=10 * count)
     assert report.used == count
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _NEGLIGIBLE = 1e-5  # Of an output's spread: a hundred float32 roundings.
 _NAMED_SHARE = 0.1  # The sentence names the factors that cause this share of the variance.
-_TINY_SHARE = 1e-4  # Smaller ones would print with an exponent.
+_TINY_SHARE = 1e-6  # Smaller ones would print with an exponent.
 _WORST_IN_TEXT = 3
 _MAX_PLOTS = 6
 _MAX_BARS = 30
@@ -201,13 +201,13 @@ def _number(value: float | None, bounds: Bounds) -> str:
 
 
 def _share(value: float, bounds: Bounds) -> str:
-    return _percent(value) + (
-        f" ({_percent(bounds[0])} to {_percent(bounds[1])})" if bounds else ""
-    )
+    if bounds is None or bounds[1] < _TINY_SHARE:
+        return _percent(value)
+    return f"{_percent(value)} ({_percent(bounds[0])} to {_percent(bounds[1])})"
 
 
 def _percent(share: float, digits: int = 3) -> str:
     if share < _TINY_SHARE:
-        return f"less than {_TINY_SHARE:.2%}" if share else "0%"
+        return f"less than {_TINY_SHARE:.4%}" if share else "0%"
     rounded = float(f"{100 * share:.{digits if share >= 0.1 else 2}g}")
     return f"{rounded:g}%"
