@@ -17,6 +17,7 @@ from equipact.contracts.leaves import Laws
 from equipact.data import ImageSet, Structure
 from equipact.errors import InputError
 from equipact.laws import Law
+from equipact.laws.arrays import is_jax
 
 _LOOK_AHEAD = 256  # A stream that ends within this many is planned for as a list.
 _END = object()
@@ -51,6 +52,10 @@ def chosen(items: Iterable[Any], rows: Iterable[int]) -> Iterator[Any]:
             return
         done = row + 1
         yield item
+
+
+def is_stacked(examples: Any) -> bool:
+    return isinstance(examples, np.ndarray | Tensor) or is_jax(examples)
 
 
 def with_batch_axis(row: Any, law: Laws, contract: Contract) -> Any:
@@ -114,7 +119,7 @@ def _is_collection(column: Any) -> bool:
 def _is_indexed(column: Any) -> bool:
     # A pandas column looks its rows up by label, and a torch IterableDataset not at all.
     if isinstance(column, Iterable):
-        return isinstance(column, Sequence | np.ndarray | Tensor)
+        return isinstance(column, Sequence) or is_stacked(column)
     return isinstance(column, Sized) and hasattr(column, "__getitem__")
 
 

@@ -58,15 +58,16 @@ def document(report: Measurement, *, pictures: bool) -> Document:
 
 def sentence(report: Measurement) -> str:
     """Speak of the output that the symmetry error matters most to."""
-    measured = {key: out for key, out in report.outputs.items() if out.examples}
+    measured = {key: out for key, out in report.outputs.items() if out.symmetry_rmse is not None}
     if not measured:
         return "Nothing could be measured."
     inexact = {k: out for k, out in measured.items() if not _is_negligible(out.symmetry_rmse, out)}
     parts = []
     if inexact:
         parts.append(_about(*max(inexact.items(), key=lambda pair: _importance(pair[1]))))
-    for name in next(iter(measured.values())).apart:
-        key, out = max(measured.items(), key=lambda p: _relative(p[1].apart[name].rmse, p[1]))
+    for name in dict.fromkeys(name for out in measured.values() for name in out.apart):
+        moved = (pair for pair in measured.items() if name in pair[1].apart)
+        key, out = max(moved, key=lambda p: _relative(p[1].apart[name].rmse, p[1]))
         if not _is_negligible(error := out.apart[name].rmse, out):
             parts.append(f"{_capital(name)} changes {key} by {_amount(error, out)}.")
     text = " ".join(parts) or (
@@ -114,10 +115,11 @@ def _rows(out: OutputError) -> dict[str, str]:
             rows |= {f"- rotation, order {n}": error(p.rmse, p.interval) for n, p in clear.items()}
     rows |= {name: error(part.rmse, part.interval) for name, part in out.apart.items()}
     rows["spread of the output"] = _number(out.spread, None)
-    if out.share is not None:
+    if out.given_rmse is not None:
         rows["label error, as given"] = _number(out.given_rmse, out.given_interval)
-    if out.share is not None and out.factors:
+    if out.label_rmse is not None and out.factors:
         rows["label error, in random poses"] = _number(out.label_rmse, out.label_interval)
+    if out.share is not None and out.factors:
         rows["label error, averaged over poses"] = _number(out.averaged_rmse, out.averaged_interval)
         rows["symmetry's share of its square"] = _share(out.share, out.share_interval)
     return rows
@@ -164,7 +166,7 @@ def _distribution(outputs: dict[str, OutputError]) -> Picture:
         limits = 10 ** ((steps[0] + width * np.arange(len(bars) + 1)) / BINS_PER_DECADE)
         axes.stairs(bars, limits, fill=True)
         axes.axvline(out.symmetry_rmse or 0.0, color="black", linestyle="--", linewidth=1)
-        zeros = out.examples - int(counts.sum())
+        zeros = dict(out.histogram).get(0.0, 0)
         axes.set_title(plots.plain(key) + f" ({zeros:,} more are exact)" * bool(zeros), fontsize=10)
         label = plots.plain(f"symmetry RMSE ({out.unit})" if out.unit else "symmetry RMSE")
         axes.set(xscale="log", xlabel=label, ylabel="examples")

@@ -6,7 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 from scipy import special
-from torch import Tensor
+
+from equipact.groups.element import Array
 
 BINS_PER_DECADE = 20
 
@@ -14,31 +15,77 @@ Bounds: TypeAlias = tuple[float, float] | None
 """A 95% interval, or None where there is only one value."""
 
 
+def mean_of(entries: Array) -> float:
+    """NaN marks what is not compared, here and in the classes below. With nothing else, NaN."""
+    known = entries[~np.isnan(entries)]
+    return float(known.mean()) if known.size else math.nan
+
+
+def mean_square(entries: Array) -> float:
+    return mean_of(np.abs(entries) ** 2)
+
+
+def grown(entries: Array, shape: tuple[int, ...], fill: float = 0) -> Array:
+    """Padded at the end of each axis, to at least this shape."""
+    if entries.shape == shape or entries.ndim != len(shape):
+        return entries
+    extra = np.maximum(0, np.subtract(shape, entries.shape))
+    return np.pad(entries, [(0, n) for n in extra], constant_values=fill)
+
+
+class Mean:
+    def __init__(self) -> None:
+        self.count, self.total = 0, 0.0
+
+    def add(self, value: float) -> None:
+        if not math.isnan(value):
+            self.count, self.total = self.count + 1, self.total + value
+
+    @property
+    def value(self) -> float:
+        return self.total / self.count if self.count else math.nan
+
+
 class Variance:
-    """Welford's running mean of arrays, and their squared deviations summed over all entries."""
+    """Welford's running variance of each entry of arrays. The results are means over entries.
+
+    A larger array brings new entries, which were zero in all arrays before it.
+    """
 
     def __init__(self) -> None:
-        self.count, self.squares = 0, 0.0
-        self.mean: Tensor | float = 0.0
+        self.arrays = 0
+        self._counts = self._mean = self._squares = np.zeros(())
 
-    def add(self, value: Tensor) -> None:
-        self.count += 1
-        step = value - self.mean
-        self.mean = self.mean + step / self.count
-        self.squares += squared(step) * (self.count - 1) / self.count
+    def add(self, value: Array) -> None:
+        self._counts = grown(self._counts, value.shape, self.arrays)
+        self._mean, self._squares = (grown(a, value.shape) for a in (self._mean, self._squares))
+        value = grown(value, self._mean.shape)
+        is_known = ~np.isnan(value)
+        step = np.where(is_known, value - self._mean, 0)
+        self.arrays, self._counts = self.arrays + 1, np.asarray(self._counts + is_known)
+        weight = 1 / np.maximum(1, self._counts)
+        self._mean = np.asarray(self._mean + weight * step)
+        self._squares = np.asarray(self._squares + (1 - weight) * np.abs(step) ** 2)
+
+    @property
+    def has_entries(self) -> bool:
+        return bool(self._counts.any())
+
+    @property
+    def mean(self) -> Array:
+        return np.where(self._counts > 0, self._mean, np.nan)
 
     @property
     def of_population(self) -> float:
-        return self.squares / self.count
+        return self._per(self._counts)
 
     @property
     def of_sample(self) -> float:
-        """Unbiased for independent draws. A lone value stands for a factor with one element."""
-        return self.squares / max(1, self.count - 1)
+        """Unbiased for independent draws. A lone array stands for a factor with one element."""
+        return self._per(self._counts - (self.arrays > 1))
 
-
-def squared(values: Tensor) -> float:
-    return float(values.abs().square().sum())
+    def _per(self, counts: Array) -> float:
+        return mean_of(self._squares[counts > 0] / counts[counts > 0])
 
 
 class Ratio:

@@ -10,19 +10,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from equipact.auditor.pipeline import MAX_SEED
-from equipact.auditor.runner.inputs import Inputs
+from equipact.auditor.runner.inputs import Inputs, read_contract
 from equipact.auditor.runner.model import running
 from equipact.auditor.runner.outputs import Outputs
 from equipact.auditor.verdicts.tolerance import Tolerance, Tolerances, by_output, check_keys
-from equipact.contracts import Contract, presets
+from equipact.contracts import Contract
 from equipact.contracts.containers import is_atoms
 from equipact.data.keys import by_name
 from equipact.errors import ContractError, InputError
-from equipact.measurement.dataset import Dataset, Item, in_parallel, with_batch_axis
-from equipact.measurement.example import COMPARED_DISC, ExampleRun
+from equipact.measurement.dataset import Dataset, Item, in_parallel, is_stacked, with_batch_axis
+from equipact.measurement.entries import COMPARED_DISC
+from equipact.measurement.example import ExampleRun
 from equipact.measurement.files import Reader
 from equipact.measurement.labels import output_key
 from equipact.measurement.poses import Plan
@@ -53,7 +53,8 @@ def measure(
     """Estimate a model's symmetry error over a data set, and its share of the error on labels.
 
     `symmetry_rmse` is the root mean square, over entries, examples and Haar-distributed g, of
-    `g⁻¹·f(g·x)` about its mean over g. Translations, scaling and boosts are reported apart.
+    `g⁻¹·f(g·x)` about its mean over g. Translations, scaling, boosts, and changes of padding
+    or of a quaternion's sign are reported apart.
 
     - `model`, `contract`: as for `audit`. A module runs in eval mode, and is left as it was.
     - `examples`: a list or a stream, each as the model takes it; an `ImageSet`; or a path,
@@ -86,8 +87,8 @@ def measure(
                 _check_first(run.given, data, contract, tolerance)
             run.label(item.target, classifier)
             run.run()
-            for name, sums in run.outputs.items():
-                totals[name].add(sums, item.name, plan.group, is_repeat)
+            for name, errors in run.outputs.items():
+                totals[name].add(errors, item.name, plan.group, is_repeat)
             seen = run.given | seen
             used += not is_repeat
             was_moved, was_masked = was_moved or run.was_moved, run.disc is not None
@@ -138,7 +139,7 @@ def _open(
         return stated, Reader(stated, model).read([Path(examples).expanduser()])
     data = examples if isinstance(examples, Dataset) else in_parallel(examples, targets, names)
     stated = read_contract(contract, data.first.example)
-    if not isinstance(examples, np.ndarray | Tensor):
+    if not is_stacked(examples):
         return stated, data
 
     def batched(item: Item) -> Item:
@@ -147,15 +148,6 @@ def _open(
     return stated, replace(
         data, first=batched(data.first), read=lambda rows: map(batched, data.read(rows))
     )
-
-
-def read_contract(contract: Contract | str, example: Any) -> Contract:
-    if isinstance(contract, str):
-        is_file = contract.lower().endswith(".toml")
-        contract = Contract.load(contract) if is_file else presets.named(contract, example)
-    if not isinstance(contract, Contract):
-        raise ContractError(f"Give a Contract or a preset's name, not a {type(contract).__name__}.")
-    return contract
 
 
 def _schedule(
@@ -205,7 +197,8 @@ def _judge(result: OutputError, totals: OutputTotals, tolerance: Tolerance) -> t
     errors = [(part.rmse, part.interval) for part in result.apart.values()]
     errors.append((result.symmetry_rmse or 0.0, result.symmetry_interval))
     low, high = np.max([interval or (error, error) for error, interval in errors], 0)
-    if not result.examples or totals.is_zero or not (result.spread or tolerance.absolute):
+    is_constant = totals.is_zero or not (result.spread or tolerance.absolute)
+    if result.symmetry_rmse is None or is_constant:
         return _UNDECIDED, "not established: the output is constant, or could not be measured"
     if low > limit:
         return _BEYOND, f"beyond {bound}"
@@ -228,10 +221,12 @@ def _notes(plan: Plan, data: Dataset, used: int, budget: int, was_masked: bool) 
         )
     if used == 1:
         yield "With one example, intervals are over its poses alone."
+    if margin := plan.group.margin:
+        yield f"A shift is not compared within {margin} pixels of an edge, before or after it."
     if was_masked:
         yield (
             "Images were masked to their central disc, and interpolating them adds to the error. "
             f"Image outputs are compared within {COMPARED_DISC:.0%} of its radius."
         )
-    if plan.sampler is not None and plan.sampler.partial:
+    if plan.sampler is not None and plan.sampler.partial and plan.group.has("shift"):
         yield "Beside shifts, only the rotations that keep pixels on their grid were used."

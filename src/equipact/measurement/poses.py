@@ -8,15 +8,19 @@ from functools import cached_property
 
 import numpy as np
 
+from equipact.auditor.runner.inputs import REWRITES
 from equipact.contracts import Contract
+from equipact.contracts.leaves import flatten
 from equipact.errors import InputError
-from equipact.groups import Domain, Element, Factor, Group, HaarSampler, Shift
+from equipact.groups import Domain, Element, Factor, Group, HaarSampler, Lorentz, Shift
 
 _ALWAYS_LISTED = 8  # No more calls than drawing from the group would take.
 _MIN_EXAMPLES = 20  # A larger finite group is listed only if that leaves calls for this many.
 _MAX_DRAWS = 32  # In one round, whose outputs the split by order keeps in memory.
 _MAX_ROUNDS = 32  # A thousand draws give an example's own error to 2%.
 _DRAWS_PER_APART = 2
+_DRAWS_WITH_MARGIN = 4  # A pixel counts only if two draws leave it clear of the margin.
+_RAPIDITY = 1.0  # 76% of the speed of light, where components grow by up to e.
 _SPARE_CALLS = 1  # The first call is repeated for a model that differentiates its weights.
 
 
@@ -54,8 +58,8 @@ class Plan:
         count = 0 if sampler is None or sampler.listed is None else len(sampler.listed)
         is_listed = 0 < count <= max(_ALWAYS_LISTED, budget // _MIN_EXAMPLES)
         inner = tuple(f for f in reversed(group.factors) if f.kind in ("permutation", "shift"))
-        plan = cls(group, sampler, is_listed, inner, tuple(_apart(group, sampler)))
-        plan = replace(plan, draws=2 if plan.is_random else 1)
+        plan = cls(group, sampler, is_listed, inner, tuple(_apart(contract, sampler)))
+        plan = replace(plan, draws=_DRAWS_WITH_MARGIN if group.margin else 1 + plan.is_random)
         if not plan.examples_within(budget):
             raise InputError(
                 f"Under {group} one example takes {plan.budget_for(1)} model calls, and the "
@@ -139,9 +143,11 @@ class Plan:
 
 def _uniform(factor: Group, rng: np.random.Generator, domain: Domain) -> Element:
     if isinstance(factor, Shift):
-        counts = (max(1, side // factor.step) for side in domain.canvas or (1, 1))
-        right, down = (factor.step * int(rng.integers(count)) for count in counts)
-        return Element(shift=(right, down), canvas=domain.canvas)
+        counts = (max(1, side // factor.step) for side in domain.canvas or (1,) * (factor.dim or 2))
+        shift = tuple(factor.step * int(rng.integers(count)) for count in counts)
+        if factor.margin and not any(shift):  # once round the image, so that the margin applies
+            shift = domain.canvas or shift
+        return Element(shift=shift, canvas=domain.canvas)
     (axis,) = factor.permuted_axes
     graphs = domain.graphs[axis]
     order = np.empty(len(graphs), dtype=int)
@@ -149,7 +155,9 @@ def _uniform(factor: Group, rng: np.random.Generator, domain: Domain) -> Element
     return Element(permutations={axis: order})
 
 
-def _apart(group: Group, sampler: HaarSampler | None) -> Iterator[Apart]:
+def _apart(contract: Contract, sampler: HaarSampler | None) -> Iterator[Apart]:
+    group = contract.group
+
     def translation(rng: np.random.Generator, domain: Domain) -> Element:
         direction = rng.normal(size=group.dim or 1)
         return Element(translation=domain.length * direction / np.linalg.norm(direction))
@@ -157,8 +165,22 @@ def _apart(group: Group, sampler: HaarSampler | None) -> Iterator[Apart]:
     def probe_of(factor: Group) -> Callable[[np.random.Generator, Domain], Element]:
         return lambda rng, domain: factor.probes(rng, domain, 1)[-1].element
 
+    def boost(rng: np.random.Generator, _: Domain) -> Element:
+        return Lorentz.boost(_RAPIDITY, rng.normal(size=3))
+
+    def rewrite_of(kind: str) -> Callable[[np.random.Generator, Domain], Element]:
+        return lambda rng, _: Element(rewrite=(kind, int(rng.integers(REWRITES))))
+
+    fields = [field for law in flatten(contract.inputs).values() for field in law.primitives]
+    if any(field.traits.mask for field in fields):
+        yield Apart(Factor("padding"), "refilled with other values", rewrite_of("padding"))
+    if any(field.traits.unsigned for field in fields):
+        sign = Factor("quaternion sign")
+        yield Apart(sign, "reversed for all inputs or some", rewrite_of(sign.kind))
     for factor in group.factors:
-        if factor.kind == "translation":
+        if factor == Lorentz:
+            yield Apart(Factor("boost"), f"of rapidity {_RAPIDITY:g}", boost)
+        elif factor.kind == "translation":
             yield Apart(factor.label, "by the example's RMS radius", translation)
         elif factor.kind == "scale":
             yield Apart(

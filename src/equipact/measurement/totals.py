@@ -1,4 +1,4 @@
-"""Examples' sums, pooled into one result for each output."""
+"""Examples' mean squares, pooled into one result for each output."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ import torch
 
 from equipact.groups import Factor, Group
 from equipact.laws.arrays import norm
+from equipact.measurement.entries import OutputErrors
 from equipact.measurement.estimates import Histogram, Ratio, Variance
-from equipact.measurement.example import OutputSums
 from equipact.measurement.poses import Plan
 from equipact.measurement.report import Classes, OutputError, Part, Share, WorstExample
 
@@ -31,27 +31,30 @@ class OutputTotals:
         self.examples = self.labelled = 0
         self.has_mean = self.is_zero = True
 
-    def add(self, found: OutputSums, name: str, group: Group, is_repeat: bool) -> None:
+    def add(self, found: OutputErrors, name: str, group: Group, is_repeat: bool) -> None:
         if found.problem:
             self.problems[found.problem] += not is_repeat
             self.first_problem = self.first_problem or name
-        if found.problem or not found.entries:
+        if found.problem or not (means := found.results()):
             return
-        sums, output = found.sums, found.output
-        for key, value in sums.items():
-            self.ratios[key].add(value, found.entries)
-        if "label" in sums:
-            self.ratios["share"].add(sums["symmetry"], sums["label"])
+        output, entries, compared = found.output, max(1, found.entries), int(found.compared.sum())
+        for key, value in means.items():
+            self.ratios[key].add(value * entries, entries)
+        if "averaged" in means and "label" in means:
+            self.ratios["share"].add(means["symmetry"] * entries, means["label"] * entries)
         for key, pair in found.predictions.shares().items() if found.predictions else ():
             self.classes[key].add(*pair)
-        self.ratios["spread"].add(found.size(group) ** 2, found.entries)
-        if output.law.traits.invariant and found.has_mean:
-            self.means.add(output.value[found.compared].to(torch.complex128).mean())
+        self.ratios["spread"].add(found.squared_spread(group), compared)
+        if output.law.traits.invariant and found.has_mean and compared:
+            self.means.add(output.value[found.compared].to(torch.complex128).mean().numpy())
         self.has_mean, self.is_zero = found.has_mean, self.is_zero and not norm(output.value)
         if not is_repeat:
             self.examples += 1
-            self.labelled += "label" in sums or "accuracy" in self.classes
-            self.histogram.add(error := math.sqrt(sums["symmetry"] / found.entries))
+            self.labelled += "label" in means or bool(
+                found.predictions and found.predictions.has_truth
+            )
+        if not is_repeat and "symmetry" in means:
+            self.histogram.add(error := math.sqrt(means["symmetry"]))
             self.worst[name] = max(error, self.worst.get(name, 0))
             self.worst = dict(heapq.nlargest(_WORST_SHOWN, self.worst.items(), lambda p: p[1]))
 
@@ -66,7 +69,7 @@ class OutputTotals:
             fields["share"] = min(1.0, ratios["share"].value)
             fields["share_interval"] = bounds and (min(1.0, bounds[0]), min(1.0, bounds[1]))
         classes = {key: Share(*ratio.proportion()) for key, ratio in self.classes.items()}
-        between = self.means.of_population if self.means.count else 0.0
+        between = self.means.of_population if self.means.arrays else 0.0
         return OutputError(
             unit=unit if self.has_mean else "",
             examples=self.examples,
@@ -91,6 +94,11 @@ class OutputTotals:
             f"out is {self.first_problem}."
             for problem, count in self.problems.items()
         ]
+        if "symmetry" not in self.ratios and not self.problems:
+            notes.append(
+                f"Nothing of {key} could be compared between poses: it is empty, or all padding, "
+                "or the margin covers it."
+            )
         if 0 < self.labelled < self.examples:
             notes.append(f"{self.labelled:,} of {self.examples:,} examples have a label for {key}.")
         if self.examples and not self.has_mean:

@@ -35,7 +35,7 @@ from equipact.laws.rep import spatial_parts
 _CLUSTERED = 10  # a cloud that seems this much thinner than its nearest neighbors is clustered
 _SAME_POINT = 10 * EPS32  # of the distance from the origin
 _SAMPLED_POINTS = 32
-_REWRITES = 4  # enough to give any two of eight quaternions opposite signs
+REWRITES = 4  # enough to give any two of eight quaternions opposite signs
 
 
 @dataclass(frozen=True)
@@ -175,7 +175,7 @@ class Inputs:
             kinds.append("padding")
         if any(field.traits.unsigned for leaf in self.arrays for field in leaf.law.primitives):
             kinds.append("quaternion sign")
-        return [Probe(Factor(k), Element(rewrite=(k, i))) for k in kinds for i in range(_REWRITES)]
+        return [Probe(Factor(k), Element(rewrite=(k, i))) for k in kinds for i in range(REWRITES)]
 
     def axis_lengths(self) -> dict[str, int]:
         """The length of each named axis, which every leaf that names it must share."""
