@@ -1,5 +1,8 @@
 """Every law is a group action, and acts as an independent formula says."""
 
+import re
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -8,7 +11,7 @@ from hypothesis import strategies as st
 
 import equipact as eq
 from equipact.groups import Domain, parse_group
-from equipact.laws import parse_law
+from equipact.laws import BatchedElements, parse_law
 
 MOTIONS = "E(3) * Scale * S(atom) * S(edge)"
 CASES = [
@@ -32,12 +35,35 @@ CASES = [
     ("D(4)", "image(vector)", (2, 5, 7)),
     ("D(4) * Shift(2)", "image(2*regular)", (1, 16, 6, 6)),
     ("generated(lie=[[[0, 1], [1, 0]]])", "tensor(2)", (2, 2)),
+    ("SE(3) * Scale * S(atom)", "pose[atom]", (5, 4, 4)),
+    ("SE(2)", "pose", (3, 3)),
+    ("SE(3)", "rotation", (2, 3, 3)),
+    ("SE(3)", "rotation[xyz, xyz, _]", (3, 3, 2)),
+    ("SE(3) * S(atom)", "quaternion[atom]", (5, 4)),
+    ("Cube(24)", "quaternion(order=xyzw)", (4,)),
+    ("SE(3)", "point + quaternion + pose + 2*scalar", (2, 25)),
+    ("D(4) * Shift(1)", "box", (3, 4)),
+    ("D(4) * S(atom)", "(box(format=cxcywh, units=relative) + scalar)[atom]", (5, 5)),
+    ("Cube(48) * Shift(1, dim=3)", "box(format=xywh)", (3, 6)),
+    ("D(4) * Shift(1)", "keypoint(pairs=[[0, 2]])", (2, 3, 2)),
+    ("O(2)", "keypoint", (3, 2)),
+    ("D(4) * Shift(2)", "tokens(prefix=2)", (2, 11, 4)),
+    ("Cube(48)", "tokens", (27, 2)),
+    ("D(4) * Shift(1, margin=1)", "image(vector, layout=hwc)", (3, 6, 6, 2)),
+    ("O(1) * Shift(1, dim=1)", "image(scalar + vector)", (3, 2, 6)),
+    ("Cube(48) * Shift(2, dim=3)", "image(pseudovector)", (3, 6, 6, 6)),
+    ("Cube(24)", "regular + quotient(C(4, axis=z))", (30,)),
+    ("S(atom)", "mask(real=0)[_, atom]", (2, 5)),
+    ("Lorentz * T(4)", "point + tensor(2)", (20,)),
+    ("D(1)", "representation(D(1), order=[[1, 0, 2]], signs=[[-1, -1, 1]]) + vector", (2, 5)),
+    ("C(3)", "representation(C(3), [[[0, -1], [1, -1]]])", (2,)),
 ]
 
 
 def random_element(group, rng):
-    domain = Domain({"atom": np.zeros(5, int), "edge": np.zeros(7, int)}, canvas=(6, 6))
-    element = eq.Element(group=group)
+    canvas = (6,) * (group.dim or 2)
+    domain = Domain({"atom": np.zeros(5, int), "edge": np.zeros(7, int)}, canvas=canvas)
+    element = eq.Element(group=group, canvas=canvas)
     for factor in group.factors:
         probes = factor.probes(rng, domain, 2)
         element = element @ probes[rng.integers(len(probes))].element
@@ -53,7 +79,8 @@ def test_identity_composition_and_inverse(group, law, shape, seed, as_numpy):
         parse_group(group),
         law.startswith(("ind", "bat")),
     )
-    act = parse_law(law).act
+    parsed = parse_law(law)
+    act = parsed.act
     value = rng.integers(5, size=shape) if whole else rng.normal(size=shape)
     value = value if as_numpy else torch.from_numpy(value)
     g, h = random_element(group, rng), random_element(group, rng)
@@ -63,12 +90,39 @@ def test_identity_composition_and_inverse(group, law, shape, seed, as_numpy):
         (act(g.inverse(), act(g, value)), value),
     ):
         assert type(found) is type(value)
+        if "quaternion" in law:  # an action up to sign, which the outer product does not see
+            found, expected = (
+                parsed.embedding(torch.as_tensor(x), group) for x in (found, expected)
+            )
         np.testing.assert_allclose(found, expected, rtol=1e-8, atol=1e-8)
 
 
-@pytest.mark.parametrize("law", [case[1] for case in CASES])
-def test_text_reads_back(law):
+@pytest.mark.parametrize(("group", "law"), [case[:2] for case in CASES])
+def test_text_and_file_read_back(group, law, tmp_path):
     assert parse_law(str(parse_law(law))) == parse_law(law)
+    needs_image = "box" in law or "keypoint" in law
+    contract = eq.Contract(group, ("image",) * needs_image + (law,), law)
+    contract.save(tmp_path / "contract.toml")
+    assert eq.Contract.load(tmp_path / "contract.toml") == contract
+
+
+@pytest.mark.parametrize(
+    ("group", "law", "shape"),
+    [case for case in CASES if not re.search("box|keypoint|image|index|batch|mask", case[1])],
+)
+def test_the_batched_action_is_the_action(group, law, shape):
+    rng, group, law = np.random.default_rng(0), parse_group(group), parse_law(law)
+    elements = [random_element(group, rng) for _ in range(3)]
+    elements = [eq.Element(g.matrix, g.translation, g.scale, group=group) for g in elements]
+    values = torch.from_numpy(rng.normal(size=(3, *shape)))
+    batch = BatchedElements.linear(group, torch.tensor(np.array([g.matrix for g in elements])))
+    batch = replace(batch, scale=torch.tensor([g.scale for g in elements], dtype=torch.float64))
+    if group.translates:
+        batch = replace(
+            batch, translation=torch.tensor(np.array([g.translation for g in elements]))
+        )
+    expected = torch.stack([law.act(g, value) for g, value in zip(elements, values, strict=True)])
+    torch.testing.assert_close(law.with_sample_axis().transform_batch(batch, values), expected)
 
 
 @pytest.mark.parametrize("seed", range(3))
