@@ -40,7 +40,7 @@ MIN_SAMPLES = 30  # with fewer, no rank sum is rare enough for that level
 MAX_SAMPLES = 100_000
 _MAX_NUMBERS = 10**8  # in one set of samples: a comparison then needs about 5 GB
 _BLUR = 0.05  # of the noise: above rounding even in half precision, and costs next to no power
-_ALIKE = 0.5  # the share of samples that must have one shape, for their values to count as tested
+_ALIKE = 0.5  # the share of samples that must be comparable, for their values to count as tested
 _REMEDY_FOR_NOISE = (
     "Use noise that the group leaves unchanged: one Gaussian scale for all components, and dropout "
     "of whole vectors. To find a fault in the network itself, audit it with the noise off."
@@ -51,13 +51,14 @@ _REMEDY_FOR_NOISE = (
 class _Sets:
     """One output's samples of g·f(x) and f(g·x), less a common origin and in units of `unit`.
 
-    `counts` holds each sample's number of entries, (2, samples). One with another shape than the
-    origin's is a row of zeros.
+    `counts` holds each sample's number of entries, (2, samples). One that cannot be compared entry
+    by entry is a row of zeros, and `compared` is the share of the others.
     """
 
     expected: Samples
     found: Samples
     counts: Samples
+    compared: float
     unit: float
 
     @property
@@ -110,36 +111,35 @@ class _Sampler:
                 f"{samples:,} samples of {entries:,} entries are more than the limit of "
                 f"{_MAX_NUMBERS:,} numbers. Use a smaller example, or fewer samples."
             )
-        self.reference = list(self._draw(baseline.inputs, "the example", samples + 1))
+        self.reference = list(self._draw(baseline.inputs, "the example", spare=1))
         self.origin = {name: baseline.base[name] for name in self.names} | self.reference.pop()
 
-    def has_one_shape(self, name: str) -> bool:
-        """Whether enough samples can be compared entry by entry."""
-        origin = self.origin[name].value
-        alike = [name in s and s[name].value.shape == origin.shape for s in self.reference]
-        return origin.numel() > 0 and sum(alike) >= _ALIKE * self.samples
-
     def sets(self, g: Element) -> dict[str, _Sets]:
+        """Each sample enters as its residual from one more, which settles masks and matchings."""
         baseline = self.baseline
         origin = _as_numbers(baseline.expected(g, self.origin))
-        units = {name: self._unit(origin, name) for name in origin}
-        occasion = f"the example after a {g.describe()}"
+        zeros = {n: _real(r) for n, r in residuals(origin, origin).items() if r is not None}
+        units = {name: self._unit(origin, name) for name in zeros}
+        rows = {n: np.zeros((2, self.samples, *r.shape), np.float32) for n, r in zeros.items()}
+        counts = {name: np.zeros((2, self.samples), np.float32) for name in zeros}
+        compared = dict.fromkeys(zeros, 0.0)
         sides = (
             (baseline.expected(g, outputs) for outputs in self.reference),
-            self._draw(baseline.inputs.moved(g), occasion, self.samples),
+            self._draw(baseline.inputs.moved(g), f"the example after a {g.describe()}"),
         )
-        rows = {
-            name: np.zeros((2, self.samples, *_real(output.value).shape), np.float32)
-            for name, output in origin.items()
-        }
-        counts = {name: np.zeros((2, self.samples), np.float32) for name in origin}
         for side, draws in enumerate(sides):
             for place, outputs in enumerate(draws):
                 for name, residual in residuals(origin, _as_numbers(outputs)).items():
                     counts[name][side, place] = name in outputs and outputs[name].value.numel()
-                    if residual is not None:
-                        rows[name][side, place] = _real(residual).numpy() / units[name]
-        return {n: _Sets(rows[n][0], rows[n][1], counts[n], units[n]) for n in origin}
+                    if residual is not None and residual.numel() and zeros[name].numel():
+                        # Items of an unordered axis that found no partner come last.
+                        shared = tuple(
+                            map(slice, map(min, zeros[name].shape, _real(residual).shape))
+                        )
+                        row = _real(residual)[shared].numpy() / units[name]
+                        rows[name][side, place][shared] = row
+                        compared[name] += 0.5 / self.samples
+        return {n: _Sets(rows[n][0], rows[n][1], counts[n], compared[n], units[n]) for n in zeros}
 
     def _unit(self, origin: Outputs, name: str) -> float:
         if size := origin[name].size(self.baseline.group):
@@ -147,13 +147,13 @@ class _Sampler:
         values = [outputs[name].value.flatten() for outputs in self.reference if name in outputs]
         return float(torch.cat(values).real.double().std().nan_to_num(0)) or 1.0
 
-    def _draw(self, inputs: Inputs, occasion: str, count: int) -> Iterator[Outputs]:
+    def _draw(self, inputs: Inputs, occasion: str, spare: int = 0) -> Iterator[Outputs]:
         seed = int(self.baseline.rng(f"samples of {occasion}").integers(2**32))
         random.seed(seed)
         np.random.seed(seed ^ 1)  # these three share one algorithm, so each gets its own seed
         for device in (torch.device("cpu"), *devices_in_use()):
             reseed(seed ^ 2, device)
-        for _ in range(count):
+        for _ in range(self.samples + spare):
             outputs = self.baseline.call(inputs, occasion)
             yield {name: outputs[name] for name in self.names if name in outputs}
 
@@ -238,7 +238,7 @@ class _Judge:
                 )
             if not self._is_tolerated(found, sets):
                 return self._broken(found, outcome)
-        if name not in self._least and self.sampler.has_one_shape(name):
+        if name not in self._least and sets.compared >= _ALIKE:
             shift, spread = least_faults(sets.expected, sets.found, self.level, rng)
             noise = noise_norm(sets.expected) / sets.size
             self._least[name] = max(shift, spread) * noise, spread
