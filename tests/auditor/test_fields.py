@@ -376,6 +376,7 @@ def test_channels_last_off_the_grid_is_channels_first():
         ("relative_poses", "SE(3) * S(n)", "point[n]"),
         ("frames_from_backbone", "SE(3) * Scale * S(n)", "rotation[n]"),
         ("quadruped", "D(1)", LEGS),
+        ("packed_end_effector", "SE(3)", "point + quaternion(order=xyzw) + scalar"),
         ("left_and_right_eye", "D(1)", "keypoint(pairs=[[1, 2]])"),
         ("oblong_tokens", "D(4) * Shift(4)", "tokens(prefix=2)"),
         ("neural_operator", "Shift(1, dim=1)", "image"),
@@ -404,3 +405,9 @@ def test_discovery_of_unordered_boxes():
     found = eq.discover(detect, "image", torch.rand(1, 1, 12, 12)).contract
     outputs = {"boxes": "box[found]", "scores": "scalar[found]"}
     assert found == eq.Contract("D(4) * Shift(1)", "image", outputs, unordered="found")
+
+
+def test_discovery_of_the_joints_that_a_mirror_swaps():
+    policy, _, example = quadruped(False)
+    found = eq.discover(lambda x: policy(x)[:, [0, 3, 1, 4]], LEGS, example).contract
+    assert found.outputs == eq.representation("D(1)", order=[1, 0, 3, 2], signs=[-1, -1, 1, 1])

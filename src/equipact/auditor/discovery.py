@@ -18,6 +18,7 @@ from equipact.auditor.diagnosis.candidates import (
     other_degrees,
     other_layouts,
     packed_law,
+    signed_permutation,
     special_laws,
 )
 from equipact.auditor.diagnosis.subgroups import surviving_group
@@ -26,7 +27,7 @@ from equipact.auditor.report.report import Report
 from equipact.auditor.runner.inputs import Inputs, as_arguments
 from equipact.auditor.runner.model import NATIVE, ModelRunner, running
 from equipact.auditor.runner.outputs import Output, Outputs
-from equipact.auditor.runner.tensors import as_tensor, random_stream
+from equipact.auditor.runner.tensors import as_tensor
 from equipact.auditor.verdicts.baseline import Baseline
 from equipact.auditor.verdicts.example import examine_example
 from equipact.auditor.verdicts.findings import worst_of
@@ -53,9 +54,7 @@ from equipact.groups import (
 from equipact.groups.base import MAX_DIM
 from equipact.groups.subgroups import rotation_subgroup
 from equipact.laws import Law, ignore, index, keypoint, scalar
-from equipact.laws.arrays import (
-    is_real,
-)
+from equipact.laws.arrays import is_real
 from equipact.laws.images import likely_dim
 from equipact.laws.rep import Rep, spatial_parts
 from equipact.laws.user_matrices import Representation
@@ -145,8 +144,15 @@ def _search(
     runner: ModelRunner, group: Group, inputs: Any, result: Any, examples: Sequence[Any]
 ) -> tuple[Group | None, Any]:
     """The part of the group that holds on every example, and the laws of the outputs."""
-    blank = Inputs.read(Contract(group, inputs, _nest(result, {}, ())), examples[0])
-    outputs = _nest(result, _fit_outputs(runner, blank), ())
+
+    def baseline_with(laws: dict[Any, Law]) -> Baseline:
+        blank = Inputs.read(Contract(group, inputs, _nest(result, laws, ())), examples[0])
+        return Baseline(runner, blank, runner.best_precision(blank))
+
+    baseline = baseline_with({})
+    if padded := _nan_as_padding(baseline):
+        baseline = baseline_with(padded)
+    outputs = _nest(result, _fit_outputs(baseline), ())
     kept: Group | None = group
     for each in examples:
         if kept is not None:
@@ -230,9 +236,20 @@ def _nest(value: Any, laws: dict[Any, Law], path: tuple[Any, ...]) -> Any:
     return tuple(nested.values()) if isinstance(value, tuple | list) else nested
 
 
-def _fit_outputs(runner: ModelRunner, inputs: Inputs) -> dict[Any, Law]:
-    baseline = Baseline(runner, inputs, runner.best_precision(inputs))
-    domain, rng = inputs.domain(), random_stream(runner.seed, "discovery")
+def _nan_as_padding(baseline: Baseline) -> dict[Any, Law]:
+    """For each output with NaN, the axis names under which a mask covers it, if there are any."""
+    laws: dict[Any, Law] = {}
+    for name, output in baseline.base.items():
+        namings = axis_namings(tuple(output.value.shape), baseline.inputs.axis_lengths())
+        for law in () if baseline.is_finite(name) else map(scalar.with_axes, namings):
+            if Output.of(output.declared(law).leaf).value.isfinite().all():
+                laws.setdefault(output.leaf.path, law)
+    return laws
+
+
+def _fit_outputs(baseline: Baseline) -> dict[Any, Law]:
+    inputs = baseline.inputs
+    domain, rng = inputs.domain(), baseline.rng("discovery")
     calls: list[tuple[Element, Outputs]] = []
     for factor in baseline.group.factors:
         probes = factor.probes(rng, domain, 1)
@@ -306,10 +323,13 @@ def _component_options(
             yield law
     special = list(special_laws(baseline.inputs, output.value))
     yield from (law for bare in special if fits(law := bare.with_axes(named.axes), group, shape))
+    for leaf in baseline.inputs.arrays:  # as a policy or a simulator returns what it was given
+        if isinstance(leaf.law.bare, Rep) and fits(leaf.law.bare, group, shape):
+            yield leaf.law.bare.with_axes(named.axes)
     if keypoint in special and len(shape) > 1:
         yield from _paired_keypoints(baseline, name, turns)
     for bare in special if 1 < len(shape) <= 3 else ():
-        if bare.traits.on_canvas:
+        if any(field.traits.on_canvas for field in bare.primitives):
             yield bare.with_axes([*["_"] * (len(shape) - 2), _FOUND])
     for bare in component_laws(group, (group.dim or 0,), False):
         if not bare.traits.entrywise:
@@ -326,6 +346,9 @@ def _component_options(
                 if fits(law := packed.with_axes(named.axes), group, shape):
                     yield law
                 break
+        limit = _FIT * baseline.size[name] / 10
+        if own := signed_permutation(group, output.value, afters, limit):
+            yield own.with_axes(named.axes)
 
 
 def _paired_keypoints(

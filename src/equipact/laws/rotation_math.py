@@ -57,7 +57,7 @@ def top_eigenvector(symmetric: Tensor) -> Tensor:
     _refuse_ties((values[..., -1] - values[..., -2]) / values.abs().amax(-1))
     power = wide - torch.diag_embed(values[..., :1].expand_as(values))
     for _ in range(_SQUARINGS):
-        power = power / power.detach().abs().amax((-2, -1), keepdim=True)
+        power = power / power.diagonal(dim1=-2, dim2=-1).sum(-1)[..., None, None]
         power = power @ power
     return torch.nn.functional.normalize((power @ vectors[..., -1:])[..., 0], dim=-1).to(symmetric)
 

@@ -3,11 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from equipact.auditor.runner.inputs import Inputs
 from equipact.errors import ContractError
 from equipact.groups import Element, Group
+from equipact.groups.closure import fingerprint
+from equipact.groups.element import matrix_of
 from equipact.laws import (
     Axes,
     Image,
@@ -24,6 +28,7 @@ from equipact.laws import (
     pseudovector,
     quaternion,
     regular,
+    representation,
     rotation,
     scalar,
     tensor,
@@ -38,11 +43,13 @@ from equipact.laws.base import COMPONENTS, Shape
 from equipact.laws.cartesian import Graded
 from equipact.laws.locations import FORMATS, UNITS
 from equipact.laws.patches import USUAL_PREFIXES
+from equipact.laws.user_matrices import MAX_SIZE
 
 _DEGREES = (0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, 4, -4)
 _MAX_NAMINGS = 64  # their number doubles with each axis
 _MAX_ORDER = 6
 _MAX_COLUMNS = 4_096
+_COLUMNS_BESIDE = (1, 2)  # a box or a keypoint: its score, and its class
 
 
 def fits(law: Law, group: Group, shape: Shape) -> bool:
@@ -78,7 +85,9 @@ def special_laws(inputs: Inputs, value: Tensor) -> Iterator[Law]:
                 laws.append(law)
     if inputs.images:
         laws += [Image(channels, "hwc") for channels in (scalar, vector)]
-        laws += [keypoint, *(box(form, units) for units in UNITS for form in FORMATS)]
+        places: list[Rep] = [keypoint, *(box(form, units) for units in UNITS for form in FORMATS)]
+        laws += places
+        laws += [place + n * scalar for place in places for n in _COLUMNS_BESIDE]
         laws += map(tokens, USUAL_PREFIXES)
     return (law for law in laws if fits(law, group, tuple(value.shape)))
 
@@ -139,6 +148,35 @@ def packed_law(
         spherical = {scalar: (0, 1), pseudoscalar: (0, -1), vector: (1, -1), pseudovector: (1, 1)}
         found = [Wigner(*spherical[law]) if law in spherical else law for law in found]
     return direct_sum((1, law) for law in found)
+
+
+def signed_permutation(
+    group: Group, before: Tensor, afters: Sequence[tuple[Element, Tensor]], limit: float
+) -> Law | None:
+    """How each generator of a finite group swaps and negates columns, as with a robot's joints."""
+    linear = group.linear
+    if not (linear and linear.is_finite and before.ndim and 0 < before.shape[-1] <= MAX_SIZE):
+        return None
+    known = {fingerprint(matrix_of(g)): x for g, x in afters if g.matrix is not None}
+    width, places = before.shape[-1], []
+    columns = before.reshape(-1, width).T
+    for generator in linear.generators():
+        after = known.get(fingerprint(generator))
+        if after is None or after.shape != before.shape or before.is_complex():
+            return None
+        nearest = torch.cdist(
+            after.reshape(-1, width).T,
+            torch.cat([columns, -columns]),
+            compute_mode="donot_use_mm_for_euclid_dist",
+        ).min(1)
+        if not (nearest.values <= limit).all():
+            return None
+        places.append(nearest.indices.numpy())
+    negated, order = np.divmod(places, width)
+    try:
+        return representation(linear, order=order, signs=1 - 2 * negated)
+    except ContractError:  # equal columns have no one partner
+        return None
 
 
 def _has_size(law: Rep, group: Group) -> bool:
