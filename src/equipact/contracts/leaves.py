@@ -217,7 +217,8 @@ def pair(laws: Laws | None, value: Any, side: Side, path: Path = ()) -> Iterator
 
 def _looks_inside(laws: Laws | None, value: Any) -> bool:
     """Whether these laws can only be meant for the attributes of an object."""
-    moves = isinstance(laws, Law) and not laws.is_inert
+    # With a shape it is one array of a foreign kind, such as a sparse matrix.
+    moves = isinstance(laws, Law) and not laws.is_inert and not hasattr(value, "shape")
     return (moves or isinstance(laws, dict)) and number_kind(value) is None
 
 
