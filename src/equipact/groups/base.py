@@ -16,7 +16,6 @@ from equipact.groups.closure import close
 from equipact.groups.element import Array, Element
 from equipact.groups.factor import Factor
 from equipact.groups.wording import describe_matrix
-from equipact.utils import arguments
 
 MAX_DIM = 64
 
@@ -213,8 +212,3 @@ def product(groups: Iterable[Group]) -> Group:
         found = ", ".join(f"{part} in {dim}" for part, dim in dims.items())
         raise ContractError(f"The factors act in different dimensions: {found}. {remedy}")
     return parts[0] if len(parts) == 1 else Product(tuple(parts))
-
-
-def whole_number(value: object, what: str, low: int, high: int) -> int:
-    """Return the value if it is a whole number within the limits."""
-    return arguments.whole_number(what, value, low, high, ContractError)

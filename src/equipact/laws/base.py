@@ -80,6 +80,19 @@ class Law(ABC):
         """The laws that are packed into this one, or the law itself, without axis names."""
         return (self,)
 
+    @property
+    def polynomial_degree(self) -> int | None:
+        """The degree of the law's matrix, as a polynomial in the entries of the rotation.
+
+        None if it has no matrix, as pixels and the user's own actions have none.
+        """
+        return None
+
+    @property
+    def scale_degree(self) -> float:
+        """The power of s that multiplies one of the `spatial_parts` when lengths grow s-fold."""
+        return 1
+
     def without_parity(self) -> Law:
         """The law that the output of a model would follow if it were blind to chirality."""
         return self
@@ -168,6 +181,12 @@ class Law(ABC):
         """How many trailing axes hold components."""
         return 0
 
+    def component_axes(self, group: Group) -> list[int]:
+        """The axes that the group mixes, along which a length is taken."""
+        if self.traits.entrywise or self.traits.tokens or self.is_inert:
+            return []
+        return list(range(-max(1, self.rank), 0))
+
     def sizes(self, shape: Shape) -> list[tuple[str, int]]:
         """The length of each named axis."""
         return []
@@ -236,6 +255,9 @@ class Axes(Law):
     def components(self) -> tuple[int, ...]:
         return tuple(axis for axis, name in enumerate(self.names) if name == COMPONENTS)
 
+    def component_axes(self, group: Group) -> list[int]:
+        return list(self.components) or self.law.component_axes(group)
+
     def act(self, g: Element, value: Any) -> Any:
         if type(self.law).act is Law.act:
             return super().act(g, value)
@@ -260,6 +282,10 @@ class Axes(Law):
     @property
     def primitives(self) -> tuple[Law, ...]:
         return self.law.primitives
+
+    @property
+    def polynomial_degree(self) -> int | None:
+        return self.law.polynomial_degree
 
     def without_parity(self) -> Law:
         return self.law.without_parity()[self.names]

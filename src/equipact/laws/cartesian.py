@@ -41,6 +41,10 @@ class Graded(Rep):
         """The same law with another degree, as in `vector(degree=-1)`."""
         return replace(self, degree=degree)
 
+    @property
+    def scale_degree(self) -> float:
+        return self.degree
+
     def stretch(self, g: Element) -> float:
         return float(g.scale**self.degree)
 
@@ -83,6 +87,10 @@ class Scalar(Graded):
     @property
     def traits(self) -> Traits:
         return Traits(entrywise=True, invariant=not (self.odd or self.degree), odd=self.odd)
+
+    @property
+    def spherical(self) -> tuple[int, int]:
+        return 0, -1 if self.odd else 1
 
     def formula(self, a: Any, det: Any) -> Any:
         return det if self.odd else 1
@@ -141,6 +149,10 @@ class Vector(Graded):
     @property
     def traits(self) -> Traits:
         return Traits(direction=True, odd=self.odd)
+
+    @property
+    def spherical(self) -> tuple[int, int]:
+        return 1, 1 if self.odd else -1
 
     def formula(self, a: Any, det: Any) -> Any:
         return a * det if self.odd else a

@@ -50,6 +50,11 @@ class Image(Law):
     def channels_back(self, value: Tensor, dim: int) -> Tensor:
         return value.movedim(-1 - dim, -1).contiguous() if self.layout == "hwc" else value
 
+    def component_axes(self, group: Group) -> list[int]:
+        if self.channels.traits.entrywise:
+            return []
+        return [-1 if self.layout == "hwc" else -1 - (group.dim or 2)]
+
     def canvas(self, shape: Shape, dim: int) -> Shape | None:
         return (shape[:-1] if self.layout == "hwc" else shape)[-dim:][::-1]
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from equipact.groups import Domain, Element, Group
+from equipact.laws.base import Law
 from equipact.laws.rep import Rep
 
 _ROUNDING = 1e-12
@@ -45,6 +46,16 @@ def is_orthogonal(group: Group, rep: Rep) -> bool:
     """Whether every element keeps the length of every field."""
     stacks = (matrices(group, field) for field in rep.primitives)
     return all(np.allclose(m @ m.swapaxes(1, 2), np.eye(m.shape[1])) for m in stacks)
+
+
+def keeps_lengths(law: Law, group: Group) -> bool:
+    """`is_orthogonal` for any law: of each pixel or token, if it has them."""
+    bare = law.traits.channels or law.bare
+    if not isinstance(bare, Rep):
+        return bare.is_inert or bare.traits.tokens
+    if any(field.traits.on_canvas for field in bare.primitives):
+        return False
+    return is_orthogonal(group, bare) if group.dim else not group.has("scale")
 
 
 def intertwiners(group: Group, source: Rep, target: Rep) -> np.ndarray:

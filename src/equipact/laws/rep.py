@@ -79,8 +79,12 @@ class Rep(Law):
 
     @property
     def polynomial_degree(self) -> int:
-        """The degree of the matrix, as a polynomial in the entries of the rotation."""
         return 1
+
+    @property
+    def spherical(self) -> tuple[int, int] | None:
+        """(order, parity), if this is one irrep of O(3) in e3nn's basis."""
+        return None
 
     def without_parity(self) -> Rep:
         return self
@@ -138,6 +142,10 @@ class Sum(Rep):
     @property
     def is_linear(self) -> bool:
         return all(field.is_linear for _, field in self.parts)
+
+    @property
+    def polynomial_degree(self) -> int:
+        return max(field.polynomial_degree for field in self.primitives)
 
     def size(self, group: Group) -> int:
         return sum(copies * field.size(group) for copies, field in self.parts)

@@ -48,6 +48,10 @@ class Wigner(Rep):
     def polynomial_degree(self) -> int:
         return self.order
 
+    @property
+    def spherical(self) -> tuple[int, int]:
+        return self.order, self.parity
+
     def without_parity(self) -> Rep:
         return Wigner(self.order, (-1) ** self.order)
 

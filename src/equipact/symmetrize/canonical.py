@@ -12,7 +12,6 @@ from equipact.errors import ContractError
 from equipact.groups import Element
 from equipact.laws import BatchedElements
 from equipact.laws.arrays import to_tensor
-from equipact.laws.cartesian import Graded
 from equipact.symmetrize.layout import Layout
 
 
@@ -79,7 +78,7 @@ def _size(leaves: Sequence[Leaf], layout: Layout) -> Tensor:
     for field, rows, owner in sorted(
         layout.vectors(leaves), key=lambda f: not f[0].traits.position
     ):
-        if degree := field.degree if isinstance(field, Graded) else 1:
+        if degree := field.scale_degree:
             squared = layout.mean(rows.square().sum(1, keepdim=True), owner)[:, 0]
             sizes.append((squared > 0, torch.where(squared > 0, squared, 1.0) ** (0.5 / degree)))
     if not sizes:

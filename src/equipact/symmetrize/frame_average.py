@@ -12,7 +12,7 @@ from equipact.contracts.leaves import Leaf, in_context
 from equipact.errors import ContractError, InputError
 from equipact.groups import Orthogonal
 from equipact.groups.rotations import plane_of
-from equipact.laws import BatchedElements, Rep
+from equipact.laws import BatchedElements
 from equipact.symmetrize.canonical import Placement
 from equipact.symmetrize.frames import Frames, frames_of
 from equipact.symmetrize.layout import Layout, is_joinable
@@ -56,12 +56,11 @@ class FrameAverage(Wrapper):
             )
         moved = {p: law for p, law in contract.laws().items() if law.is_moved(contract.group)}
         for place, law in moved.items():
-            if not isinstance(law.bare, Rep):
+            if law.polynomial_degree is None:
                 raise ContractError(f"{place}: {law} has no frames. Use GroupAverage.")
         self.linear, self.batched = linear, batched
-        outputs = (law.bare for place, law in moved.items() if place.startswith("outputs"))
-        fields = (field for law in outputs if isinstance(law, Rep) for field in law.primitives)
-        self.degree = max((field.polynomial_degree for field in fields), default=0)
+        outputs = (law for place, law in moved.items() if place.startswith("outputs"))
+        self.degree = max((law.polynomial_degree or 0 for law in outputs), default=0)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         call = Call.of(self, args, kwargs)

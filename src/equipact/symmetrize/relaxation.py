@@ -9,9 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from equipact.errors import InputError
-from equipact.groups import Group
-from equipact.laws import Law, Rep
-from equipact.laws.intertwiners import is_orthogonal
 
 Weight: TypeAlias = float | Literal["learnt"] | Callable[[int], float]
 
@@ -51,12 +48,3 @@ class Relaxation(nn.Module):
 
     def extra_repr(self) -> str:
         return f"weight={self.weight().item():.3g}, cap={self.cap}"
-
-
-def keeps_lengths(law: Law, group: Group) -> bool:
-    """Whether every element is orthogonal on this law, which each bound assumes."""
-    if any(field.traits.on_canvas for field in law.primitives):
-        return False
-    if not isinstance(law, Rep) or group.dim is None:
-        return isinstance(law, Rep) and not group.has("scale")
-    return is_orthogonal(group, law)

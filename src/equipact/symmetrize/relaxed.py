@@ -11,13 +11,12 @@ from torch import Tensor
 from equipact.contracts import Contract
 from equipact.contracts.leaves import Leaf, flatten
 from equipact.errors import ContractError
-from equipact.groups import Group, Orthogonal
-from equipact.laws import Image, Law
+from equipact.groups import Orthogonal
 from equipact.laws.arrays import to_tensor
-from equipact.laws.base import COMPONENTS
+from equipact.laws.intertwiners import keeps_lengths
 from equipact.symmetrize.frame_average import FrameAverage
 from equipact.symmetrize.group_average import GroupAverage
-from equipact.symmetrize.relaxation import Relaxation, Weight, keeps_lengths
+from equipact.symmetrize.relaxation import Relaxation, Weight
 from equipact.symmetrize.wrapper import Call, Wrapper, added
 
 
@@ -68,8 +67,7 @@ class Relaxed(Wrapper):
         if residual is None:
             self.model = average(model, contract)
         for law in flatten(contract.outputs).values() if cap is not None else ():
-            bare = law.traits.channels or law.bare
-            if not (bare.is_inert or bare.traits.tokens or keeps_lengths(bare, contract.group)):
+            if not keeps_lengths(law, contract.group):
                 raise ContractError(
                     f"{contract.group} changes the length of {law}, so a cap would bound nothing. "
                     "Use a law that keeps lengths (tensor(2) for voigt), and leave out Scale."
@@ -107,7 +105,7 @@ class Relaxed(Wrapper):
 
     def _scaled(self, leaf: Leaf) -> Tensor:
         value = to_tensor(leaf.value)
-        axes = component_axes(leaf.law, self.contract.group)
+        axes = leaf.law.component_axes(self.contract.group)
         size = value.abs()
         if axes and (cap := self.relaxation.cap) is not None:
             # Short vectors are left as they are, and a length has no second derivative at zero.
@@ -115,15 +113,3 @@ class Relaxed(Wrapper):
             size = torch.linalg.vector_norm(value.masked_fill(short, cap), dim=axes, keepdim=True)
             size = size.masked_fill(short, 0)
         return self.weight.to(value.dtype) * self.relaxation.limit(size) * value
-
-
-def component_axes(law: Law, group: Group) -> list[int]:
-    """The axes that the group mixes, along which a length is taken."""
-    if named := [axis for axis, name in enumerate(law.axes) if name == COMPONENTS]:
-        return named
-    bare = law.traits.channels or law.bare
-    if bare.traits.entrywise or bare.traits.tokens or bare.is_inert:
-        return []
-    if isinstance(law.bare, Image) and law.bare.layout == "chw":
-        return [-1 - (group.dim or 2)]
-    return list(range(-(1 if law.traits.pixels else max(1, bare.rank)), 0))

@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from equipact.contracts import Contract
 from equipact.errors import ContractError
-from equipact.symmetrize.relaxation import Relaxation, Weight, keeps_lengths
+from equipact.laws.intertwiners import keeps_lengths
+from equipact.symmetrize.relaxation import Relaxation, Weight
 
 
 class RelaxedLayer(nn.Module):

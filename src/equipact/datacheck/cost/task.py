@@ -21,7 +21,6 @@ from equipact.errors import InputError, users_code
 from equipact.groups import Group, product
 from equipact.groups.element import Array
 from equipact.laws import Law, fixed
-from equipact.symmetrize.relaxed import component_axes
 from equipact.utils.equivariance_error import equivariance_error
 
 Tensors = tuple[Tensor, ...]
@@ -123,7 +122,7 @@ class Task:
         return float(np.mean(defects))
 
     def _squared(self, difference: Tensor, target: Target) -> float:
-        axes = component_axes(_batched(target.column.law), self.samples.group)
+        axes = _batched(target.column.law).component_axes(self.samples.group)
         components = int(np.prod([difference.shape[axis] for axis in axes]))
         return float(difference.double().square().mean() * components / target.unit)
 

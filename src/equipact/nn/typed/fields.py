@@ -6,8 +6,7 @@ from torch import Tensor, nn
 from equipact.contracts import Contract
 from equipact.errors import ContractError, InputError
 from equipact.groups import Group, parse_group
-from equipact.laws import Law, Rep, Wigner, direct_sum, parse_rep
-from equipact.laws.cartesian import Scalar, Vector
+from equipact.laws import Law, Rep, direct_sum, parse_rep
 from equipact.laws.intertwiners import is_orthogonal, matrices
 from equipact.laws.rep import unpack
 from equipact.nn.arguments import check_floats
@@ -68,14 +67,10 @@ def spherical_fields(law: Rep, layer: str) -> list[tuple[int, int, int]]:
     """(copies, order, parity) of each field, as an irrep of O(3)."""
     found = []
     for copies, field in law.fields:
-        if isinstance(field, Wigner):
-            found.append((copies, field.order, field.parity))
-        elif isinstance(field, Scalar | Vector):
-            order = int(isinstance(field, Vector))
-            found.append((copies, order, (-1) ** (order + field.odd)))
-        else:
+        if field.spherical is None:
             raise ContractError(
                 f"{layer} takes irreps(...), scalars and vectors, not {field}. Convert it with a "
                 'TypedLinear; tensor(2), for one, is irreps("0e+1e+2e").'
             )
+        found.append((copies, *field.spherical))
     return found
