@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import torch
@@ -71,6 +72,8 @@ class Coverage:
     def untested(self) -> Iterator[str]:
         names = self.runner.weights.names if self._operands else {}
         unused = [path for module, path in names.items() if self._is_unused(module)]
+        # Private children are a library's alternatives, such as e3nn's generated code.
+        unused = [path for path in unused if "._" not in f".{path}"]
         outermost = [p for p in unused if not any(p.startswith(f"{q}.") for q in unused)]
         if outermost:
             yield f"Modules that were never called: {_listed(f'`{p}`' for p in outermost)}."
@@ -158,7 +161,7 @@ def _acts_in_training_only(module: nn.Module) -> bool:
 
 
 def _name(place: Place) -> str:
-    return f"`{place.module}`" if place.module else f"line {place.line} of the model"
+    return f"`{place.module}`" if place.module else f"{Path(place.file).name}:{place.line}"
 
 
 def _listed(items: Iterable[str]) -> str:

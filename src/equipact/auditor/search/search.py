@@ -17,9 +17,9 @@ import numpy as np
 from equipact.auditor.runner.dispatch import Watch
 from equipact.auditor.runner.inputs import Inputs
 from equipact.auditor.runner.outputs import residuals
-from equipact.auditor.search import poses
+from equipact.auditor.search import batches, poses
 from equipact.auditor.search.coverage import Coverage, Site
-from equipact.auditor.search.variations import SOME_GRAPHS, VARIATIONS, batched_axis, is_tied, vary
+from equipact.auditor.search.variations import SOME_GRAPHS, VARIATIONS, vary
 from equipact.auditor.verdicts.baseline import Baseline
 from equipact.auditor.verdicts.example import ExampleResult
 from equipact.auditor.verdicts.findings import (
@@ -112,28 +112,26 @@ class _Search:
         for g in poses.aligning(inputs):
             yield "a bond on an axis", 1, partial(self._try_element, g, "rotation")
         for name in VARIATIONS:
-            varied = vary(inputs, name, seed)
-            if name == SOME_GRAPHS and batched_axis(inputs) and not self._can_move_apart(varied):
-                continue
-            if varied is not None:
+            applies = name != SOME_GRAPHS or self._can_move_graphs_apart()
+            if applies and (varied := vary(inputs, name, seed)) is not None:
                 yield f"the example {name}", 2, partial(self._try_variation, varied, name)
+        if self._spatial_probes() and (partly := batches.every_other_entry(self.baseline)):
+            yield "leaks along the first axis", 1, partial(self._note_mixing, partly)
         if translates and max(self.baseline.eps.values()) <= EPS64:
             far = Element(translation=_VERY_FAR * step)
             yield "a very far translation", 1, partial(self._try_element, far, "translation")
 
-    def _can_move_apart(self, varied: Inputs | None) -> bool:
-        if not self._spatial_probes():
+    def _can_move_graphs_apart(self) -> bool:
+        if not (batches.batched_axis(self.inputs) and self._spatial_probes()):
             return False
-        if any(module.training for module in self.runner.weights.names):
-            why = "in training mode, batch norm mixes them on purpose"
-        elif varied is None:
-            why = "a moved input is not tied to the batched axis, or an edge joins two graphs"
-        elif loose := [n for n, out in self.baseline.base.items() if not is_tied(out.law, varied)]:
-            why = f"{', '.join(loose)} is not tied to the batched axis"
-        else:
-            return True
-        self.example.untested.append(f"Leaks between the graphs of the batch: {why}.")
-        return False
+        if why := batches.obstacle(self.baseline):
+            self.example.untested.append(f"Leaks between the graphs of the batch: {why}.")
+        return why is None
+
+    def _note_mixing(self, partly: Inputs) -> list[Finding]:
+        line = batches.describe_mixing(self.baseline, partly, self._spatial_probes()[-1].element)
+        self.example.untested += [line] if line else []
+        return []
 
     def _try_aimed(self, aimed: Iterator[tuple[Site, Element]], kind: FactorKind) -> list[Finding]:
         tried = 0

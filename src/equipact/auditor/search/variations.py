@@ -6,7 +6,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,9 @@ from torch import Tensor
 
 from equipact.auditor.runner.inputs import Inputs
 from equipact.auditor.runner.tensors import as_tensor, random_stream
+from equipact.auditor.search.batches import every_other_graph
 from equipact.auditor.verdicts.nearby import NEAR, jitter
 from equipact.contracts.leaves import Leaf
-from equipact.laws import Law
 from equipact.laws.arrays import like
 from equipact.laws.rep import fields_of
 
@@ -33,35 +32,6 @@ _PADDED_SHARE = 4  # one entry in this many
 def vary(inputs: Inputs, name: str, seed: int) -> Inputs | None:
     """The example with one of `VARIATIONS`, or None where that does not apply to it."""
     return VARIATIONS[name](inputs, random_stream(seed, name))
-
-
-def batched_axis(inputs: Inputs) -> str | None:
-    """The axis that a `batch` input divides into several graphs."""
-    axes = (leaf.law.traits.graphs_along for leaf in inputs.arrays)
-    return next((a for a in axes if a and len(np.unique(inputs.graphs_along(a))) > 1), None)
-
-
-def is_tied(law: Law, inputs: Inputs) -> bool:
-    """Whether each entry that the group moves belongs to one graph of `inputs.moving`."""
-    named = [axis for axis in law.axes if axis in (inputs.moving or ())]
-    return len(named) == 1 or not law.is_moved(inputs.contract.group)
-
-
-def _some_graphs(inputs: Inputs, rng: np.random.Generator) -> Inputs | None:
-    """A model that respects one element for all, and this, respects one for each graph."""
-    if (axis := batched_axis(inputs)) is None:
-        return None
-    graphs = inputs.graphs_along(axis)
-    odd = np.unique(graphs)[1::2]
-    moving = {axis: torch.from_numpy(np.isin(graphs, odd))}
-    for leaf in (leaf for leaf in inputs.arrays if leaf.law.traits.index_into == axis):
-        if (along := leaf.law.traits.index_along) and along != axis:
-            moving[along] = torch.from_numpy(np.isin(inputs.graphs_along(along), odd))
-        ends = as_tensor(leaf.value).long().numpy()
-        if len(ends) == 2 and np.ptp(graphs.take(ends, mode="clip"), axis=0).any():
-            return None  # the given edges join graphs on purpose
-    partly = replace(inputs, moving=moving)
-    return partly if all(is_tied(leaf.law, partly) for leaf in inputs.arrays) else None
 
 
 def _close_pair(inputs: Inputs, rng: np.random.Generator) -> Inputs | None:
@@ -180,7 +150,7 @@ def _grid_ball(dim: int) -> np.ndarray:
 
 # By the words that follow "the example" in a report. A stored witness names one, so they stay.
 VARIATIONS: dict[str, Callable[[Inputs, np.random.Generator], Inputs | None]] = {
-    SOME_GRAPHS: _some_graphs,
+    SOME_GRAPHS: every_other_graph,
     "with padding in its mask": _padded,
     "with a close pair": _close_pair,
     "with its points spread out": _spread_out,
