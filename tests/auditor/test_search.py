@@ -170,7 +170,7 @@ def test_what_never_ran_is_named_whether_or_not_a_cause_is_sought():
         empty=nn.Linear(3, 3),
         drop=nn.Dropout(0.1),
         **dict(parts.named_children()),
-    )
+    ).double()
     contract = eq.Contract("O(3)", "vector", "vector")
     report = audit(model, contract, cloud())
     assert report.verdict == "holds"

@@ -6,6 +6,7 @@ A model that respects one element for all graphs, and this, respects an element 
 from __future__ import annotations
 
 import copy
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,7 +17,7 @@ from equipact.auditor.runner.tensors import as_tensor
 from equipact.auditor.tracing.locate import locate
 from equipact.auditor.verdicts.baseline import Baseline
 from equipact.auditor.verdicts.findings import PLAIN_FAILURE
-from equipact.groups import Element
+from equipact.groups import Probe
 from equipact.laws import Law
 
 
@@ -64,14 +65,22 @@ def every_other_entry(baseline: Baseline) -> Inputs | None:
     return replace(inputs, moving={"_": torch.arange(min(lengths)) % 2 == 1})
 
 
-def describe_mixing(baseline: Baseline, partly: Inputs, g: Element) -> str | None:
-    """An axis named `_` may be time as well as a batch, so mixing along it is no failure."""
+def describe_mixing(baseline: Baseline, partly: Inputs, probes: Sequence[Probe]) -> str | None:
+    """An axis named `_` may be time as well as a batch, so mixing along it is no failure.
+
+    The last probe combines the others.
+    """
     baseline = copy.copy(baseline)
     baseline.inputs = partly
-    errors = baseline.trial(g).errors
-    if not (mixed := [name for name, error in errors.items() if error.defect > PLAIN_FAILURE]):
+
+    def mixed_by(probe: Probe) -> list[str]:
+        errors = baseline.trial(probe.element).errors
+        return [name for name, error in errors.items() if error.defect > PLAIN_FAILURE]
+
+    if not (mixed := mixed_by(probes[-1])):
         return None
-    roots = locate(baseline, g, mixed[0]).roots
+    single = next((p for p in reversed(probes[:-1]) if mixed[0] in mixed_by(p)), probes[-1])
+    roots = locate(baseline, single.element, mixed[0]).roots
     where = f", first in `{path}`" if roots and (path := roots[0].node.place.module) else ""
     return (
         f"Whether the first axis is a batch. Moving some of its entries alone breaks {mixed[0]}"

@@ -129,7 +129,7 @@ class _Search:
         return why is None
 
     def _note_mixing(self, partly: Inputs) -> list[Finding]:
-        line = batches.describe_mixing(self.baseline, partly, self._spatial_probes()[-1].element)
+        line = batches.describe_mixing(self.baseline, partly, self._spatial_probes())
         self.example.untested += [line] if line else []
         return []
 
