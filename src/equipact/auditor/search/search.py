@@ -115,11 +115,11 @@ class _Search:
             applies = name != SOME_GRAPHS or self._can_move_graphs_apart()
             if applies and (varied := vary(inputs, name, seed)) is not None:
                 yield f"the example {name}", 2, partial(self._try_variation, varied, name)
-        if self._spatial_probes() and (partly := batches.every_other_entry(self.baseline)):
-            yield "leaks along the first axis", 1, partial(self._note_mixing, partly)
         if translates and max(self.baseline.eps.values()) <= EPS64:
             far = Element(translation=_VERY_FAR * step)
             yield "a very far translation", 1, partial(self._try_element, far, "translation")
+        if self._spatial_probes() and (partly := batches.every_other_entry(self.baseline)):
+            yield "leaks along the first axis", 1, partial(self._note_mixing, partly)
 
     def _can_move_graphs_apart(self) -> bool:
         if not (batches.batched_axis(self.inputs) and self._spatial_probes()):
@@ -199,11 +199,12 @@ class _Search:
         return self.coverage.thresholds
 
     def _probes_for(self, varied: Inputs) -> list[Probe]:
-        return self.baseline.group.probes(self.baseline.rng("variations"), varied.domain(), 2)
+        probes = self.baseline.group.probes(self.baseline.rng("variations"), varied.domain(), 2)
+        return [probe for probe in probes if not is_off_grid(varied, probe.element)]
 
     def _spatial_probes(self) -> list[Probe]:
-        """The probes that reorder nothing, and last the product of the most generic ones."""
-        found = [p for p in self.probes if p.element.moves_space and not p.element.permutations]
+        """The probes that move space, and last the product of the most generic ones."""
+        found = [p for p in self.probes if p.element.moves_space and p.factor.kind != "combined"]
         last = [ours[-1].element for ours in by_factor(found).values()]
         if len(last) > 1:
             found.append(Probe(Factor("combined"), reduce(operator.matmul, last)))
