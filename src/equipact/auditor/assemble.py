@@ -103,6 +103,7 @@ def _witness(finding: Finding) -> Witness | None:
         finding.baseline.runner.training,
         finding.baseline.runner.seed,
         samples=finding.samples,
+        variation=finding.variation,
     )
 
 

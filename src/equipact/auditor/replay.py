@@ -8,8 +8,9 @@ from typing import Any
 
 from equipact.auditor.claims.checks import replay_claim
 from equipact.auditor.report.records import Witness
-from equipact.auditor.runner.inputs import read_examples
+from equipact.auditor.runner.inputs import Inputs, read_examples
 from equipact.auditor.runner.model import NATIVE, running
+from equipact.auditor.search.variations import VARIATIONS, vary
 from equipact.auditor.verdicts.baseline import Baseline
 from equipact.auditor.verdicts.offgrid import disc_baseline, is_off_grid
 from equipact.auditor.verdicts.random_models import defect_in_distribution
@@ -43,9 +44,7 @@ def replay(
         g = Element.from_dict(witness.element, inputs.contract.group)
         if witness.samples:
             return defect_in_distribution(baseline, g, witness.output, witness.samples)
-        beside = (
-            [baseline.near, *baseline.around_a_decision(witness.output)] if witness.nearby else []
-        )
+        beside = _beside(baseline, witness) if witness.nearby else []
         setting = replace(setting, weights="perturbed" if witness.perturbed else "given")
         baselines = [Baseline(runner, place, setting) for place in beside or [inputs]]
         baselines = list(map(disc_baseline, baselines)) if is_off_grid(inputs, g) else baselines
@@ -59,3 +58,17 @@ def _from_json(data: Mapping[str, Any]) -> Witness:
         return TypeAdapter(Witness).validate_python(dict(data))
     except ValueError as error:
         raise InputError(f"This is not a report's witness: {error}") from None
+
+
+def _beside(baseline: Baseline, witness: Witness) -> list[Inputs]:
+    """The inputs, made from the example, on which the witness was found."""
+    if witness.variation is None:
+        return [baseline.near, *baseline.around_a_decision(witness.output)]
+    inputs = baseline.inputs.in_float64() if witness.float64 else baseline.inputs
+    known = witness.variation in VARIATIONS
+    if not known or (varied := vary(inputs, witness.variation, witness.seed)) is None:
+        raise InputError(
+            f"The witness needs the example {witness.variation}, which cannot be made from this "
+            "one. Pass the example that was audited."
+        )
+    return [varied]

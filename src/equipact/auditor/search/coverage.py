@@ -25,6 +25,8 @@ _CLAMPS = {
     "clamp_min": ("min", None),
     "clamp_max": (None, "max"),
     "hardtanh": ("min_val", "max_val"),
+    "maximum": ("other", None),
+    "minimum": (None, "other"),
 }
 _COMPARISONS = ("gt", "ge", "lt", "le")
 _CONDITIONS = {"where": "condition", "masked_fill": "mask"}

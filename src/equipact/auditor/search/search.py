@@ -148,6 +148,12 @@ class _Search:
         probe = Probe(Factor(kind), replace(g, group=self.baseline.group))
         errors = self.baseline.trial(probe.element, probe.factor, self.watch).errors
         if all(errors[name].defect <= self._least(name, g) for name in self.outputs):
+            for name in sorted(self.outputs):
+                if kind == "rotation" and errors[name].defect > math.sqrt(self.baseline.eps[name]):
+                    self.example.untested.append(
+                        f"Whether an error of {errors[name].defect:.0e} in {name}, with a vector "
+                        "on an axis, is a fault: at this precision, rounding can give that there."
+                    )
             return []
         return self._confirmed(self.baseline, [probe], ("broken", "inconclusive", "approximate"))
 
