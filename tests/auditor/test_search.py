@@ -85,11 +85,16 @@ def guarded(offsets):
     return torch.where(offsets.norm(dim=-1, keepdim=True) < 0.6, offsets.relu(), offsets)
 
 
+def clipped_beyond_the_example(offsets):
+    limit = 1.2 * float(torch.pdist(cloud()).max())
+    return offsets.clamp(-limit, limit)
+
+
 @pytest.mark.parametrize(
     ("edit", "variation"),
     [
         (guarded, "with a close pair"),
-        (lambda offsets: offsets.clamp(-8, 8), "with its points spread out"),
+        (clipped_beyond_the_example, "with its points spread out"),
         (first_32, "with 48 points"),
     ],
 )
@@ -206,3 +211,22 @@ def test_no_input_of_ours_is_much_denser_than_the_example():
     contract = eq.Contract("O(3)", laws, {"energy": "scalar", "forces": "vector[atom]"})
     assert eq.audit(model, contract, crystal, trials=1).verdict == "broken"
     assert min(volumes) > crystal.get_volume() / len(crystal) / 2
+
+
+def test_a_maximum_is_watched_as_a_clamp():
+    model = chain(clip=lambda v: torch.maximum(v, torch.tensor(-1e3)))
+    report = audit(model, eq.Contract("O(3)", "vector", "vector"), cloud())
+    assert report.verdict == "holds"
+    assert any("a clamp in `clip`" in line for line in report.untested)
+
+
+def test_an_error_too_small_to_judge_in_float32_is_listed():
+    pos = cloud().float()
+    limit = 0.997 * float(pos.norm(dim=1).max())
+
+    def model(v):
+        return F.hardtanh(torch.from_numpy(v.numpy().astype("float32")), -limit, limit)
+
+    report = audit(model, eq.Contract("O(3)", "vector", "vector"), pos)
+    assert report.verdict == "holds"
+    assert any("with a vector on an axis" in line for line in report.untested)
