@@ -9,7 +9,7 @@ from equipact.auditor.claims.checks import ClaimResults
 from equipact.auditor.diagnosis.explain import Explanation
 from equipact.auditor.diagnosis.plot_data import attempts
 from equipact.auditor.method import describe_method, list_untested
-from equipact.auditor.report.records import SEVERITY, Cause, Result, Witness
+from equipact.auditor.report.records import Cause, Result, Witness
 from equipact.auditor.report.report import Report
 from equipact.auditor.verdicts.example import ExampleResult
 from equipact.auditor.verdicts.findings import PLAIN_FAILURE, Finding, worst_by_cell
@@ -31,12 +31,13 @@ def assemble(
         notes.append(
             f"Exact in float64, but in the model's own precision rounding reaches {rounding:.1e}."
         )
-    verdict = max([main.verdict, *(claim.verdict for claim in claims.claims)], key=SEVERITY.index)
+    failed = claims.worse_than(main.verdict)
+    verdict = (failed or main).verdict
     subgroup, plot, sweep, witness = why.subgroup, why.plot, why.sweep, _witness(main)
-    if verdict != main.verdict:
-        failed = next(claim for claim in claims.claims if claim.verdict == verdict)
+    if failed:
         cause: Cause = "degenerate" if verdict == "inconclusive" else "operation"
-        why = Explanation(cause, f'The claim "{failed.name}" is {verdict}.', failed.detail)
+        reason = f'The claim "{failed.name}" is {verdict}.'
+        why = Explanation(cause, reason, failed.detail, why.suspects, notes=why.notes)
         if failed.witness:
             witness, plot = failed.witness, None
     accepted = all(f.verdict != "approximate" or f.output in tolerances for f in worst)

@@ -8,6 +8,7 @@ from typing import Any
 from equipact.auditor.assemble import assemble
 from equipact.auditor.claims.checks import check_claims
 from equipact.auditor.diagnosis.explain import Explanation, explain_failure
+from equipact.auditor.diagnosis.failed_claims import explain_claim
 from equipact.auditor.report.report import Report
 from equipact.auditor.runner.inputs import read_examples
 from equipact.auditor.runner.model import running
@@ -73,4 +74,6 @@ def audit(
         explanation = Explanation.without_search(main)
         if explain and not main.samples and (main.witness is not None or main.cause == "random"):
             explanation = explain_failure(main, results[main.example])
+        if explain and (failed := claims.worse_than(main.verdict)):
+            explanation = explain_claim(failed, claims, explanation)
     return assemble(results, main, claims, explanation)

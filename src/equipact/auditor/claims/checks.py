@@ -15,7 +15,7 @@ from equipact.auditor.claims.potential import (
     PotentialUnderTest,
     Undecidable,
 )
-from equipact.auditor.report.records import Claim, Witness
+from equipact.auditor.report.records import SEVERITY, Claim, Verdict, Witness
 from equipact.auditor.runner.inputs import Inputs
 from equipact.auditor.verdicts.baseline import Baseline
 from equipact.auditor.verdicts.example import ExampleResult
@@ -48,6 +48,11 @@ class ClaimResults:
     untested: tuple[str, ...]
     notes: tuple[str, ...]
     potentials: tuple[PotentialUnderTest, ...] = ()
+
+    def worse_than(self, verdict: Verdict) -> Claim | None:
+        """The claim that a report leads with, where the symmetry's verdict is milder."""
+        worse = (c for c in self.claims if SEVERITY.index(c.verdict) > SEVERITY.index(verdict))
+        return max(worse, key=lambda claim: SEVERITY.index(claim.verdict), default=None)
 
     def evidence(self, statement: str) -> Evidence | None:
         """None unless the claim failed in a way that can be traced. It calls the model."""

@@ -93,3 +93,7 @@ def within_memory(nodes: Collection[Node]) -> list[Node]:
 
 def replaced_by(value: Tensor) -> Edit:
     return lambda result, operand: value
+
+
+def bypassed(result: Tensor, operand: Tensor | None) -> Tensor | None:
+    return operand

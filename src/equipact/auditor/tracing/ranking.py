@@ -17,7 +17,7 @@ from typing import Literal, TypeAlias
 from equipact.auditor.runner.outputs import Outputs
 from equipact.auditor.tracing.comparison import Comparison, same_norm
 from equipact.auditor.tracing.hidden_laws import DECLARED, INVARIANT, UNKNOWN, HiddenLaws
-from equipact.auditor.tracing.pair import replaced_by
+from equipact.auditor.tracing.pair import bypassed, replaced_by
 from equipact.auditor.tracing.trace import FOREIGN, INPUT, Edit, Key, Node, ancestors_of
 from equipact.errors import EquipactError
 
@@ -190,7 +190,7 @@ class Ranking:
         nodes = [
             other for other in self.comparison.nodes if flagged(other) and _line(other) == line
         ]
-        outcome = self._try(dict.fromkeys((n.key for n in nodes), lambda _, operand: operand), True)
+        outcome = self._try({n.key: bypassed for n in nodes}, both_calls=True)
         self._innocent |= {node} if outcome == "cleared" else set()
         return outcome
 
