@@ -17,6 +17,34 @@ def test_a_contract_of_format_1():
     assert (contract.preprocessing, contract.claims) == ("positions in Å", ("conservative",))
 
 
+def stored(name):
+    return eq.Contract.load(STORED / "contracts" / f"{name}-1.toml")
+
+
+def test_contracts_of_poses_and_masks():
+    contract, axes = stored("poses"), ("_", "res")
+    laws = [eq.pose, eq.rotation, eq.mask, eq.mask(real=0)]
+    laws += [eq.quaternion, eq.point + eq.quaternion("xyzw")]
+    assert list(contract.laws().values()) == [law[axes] for law in laws]
+
+
+def test_contracts_of_detections_signals_and_volumes():
+    contract = stored("detection")
+    assert (contract.group, contract.unordered) == (eq.D(4) * eq.Shift(2, margin=3), ("found",))
+    places = [eq.box, eq.box("cxcywh", "relative"), eq.keypoint([(1, 2)])]
+    laws = [eq.image(layout="hwc"), *(law["found"] for law in places), eq.tokens(1)]
+    assert list(contract.laws().values()) == laws
+    assert stored("signal").group == eq.Shift(1, dim=1)
+    assert stored("volume").group == eq.Cube(48) * eq.Shift(1, dim=3)
+
+
+def test_contracts_of_four_vectors_and_own_matrices():
+    assert stored("jet").group == eq.Lorentz * eq.S("n")
+    contract, mirror = stored("matrices"), eq.D(1).elements()[1]
+    assert contract.inputs.matrix(mirror).tolist() == [[0, -1, 0], [-1, 0, 0], [0, 0, 1]]
+    assert contract.outputs.matrix(mirror).tolist() == [[1, 0], [1, -1]]
+
+
 def test_an_audit_report_of_format_1_opens_whole(tmp_path):
     saved = json.loads((STORED / "audit-1.json").read_text())
     report = eq.Report.load(STORED / "audit-1.json")

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from scipy.spatial.transform import Rotation
 from torch import nn
+from torchvision import tv_tensors
 
 import equipact as eq
 
@@ -265,6 +266,50 @@ def jet_tagger(fault):
     return tag, eq.Contract("Lorentz * S(n)", "vector[n]", ("scalar", "vector[n]")), jet
 
 
+@model
+def masses_of_fast_pions(fault):
+    """A step of 5% in the energy alone would make each mass imaginary."""
+
+    def masses(p):
+        return (p[:, 0].square() - p[:, 1 : 3 if fault else 4].square().sum(1)).sqrt()
+
+    momenta = 10 * torch.randn(6, 3)
+    pions = torch.cat([(momenta.square().sum(1, True) + 0.02).sqrt(), momenta], 1)
+    return masses, eq.Contract("Lorentz * S(n)", "vector[n]", "scalar[n]"), pions
+
+
+@model
+def massless_particles(fault):
+    """The sound one relies on the energy being the momentum's length."""
+
+    def mass(p):
+        energies = p[:, 1 : 3 if fault else 4].norm(dim=1)
+        return energies.sum().square() - p[:, 1:].sum(0).square().sum()
+
+    return mass, eq.Contract("Lorentz", "vector", "scalar"), jet_tagger(fault)[2]
+
+
+@model
+def position_inside_a_margin(fault):
+    conv, contract = nn.Conv2d(1, 1, 3, padding=1), eq.presets.dense_image("Shift(1, margin=5)")
+    return lambda x: conv(x) + fault * torch.arange(13.0) / 1e3, contract, torch.rand(1, 1, 13, 13)
+
+
+@model
+def torchvisions_tensors(fault):
+    """They keep their class, and a box's canvas turns with the image."""
+
+    def gaps(image, boxes):
+        assert isinstance(image, tv_tensors.Image) and boxes.canvas_size == image.shape[1:]
+        far = boxes.new_tensor(boxes.canvas_size[::-1]) - boxes[:, 2:] - 1 * fault
+        return torch.minimum(boxes[:, :2], far).amin(1) * image.mean()
+
+    corners = [[1.2, 2, 4, 5.5], [3, 2.3, 10.6, 5]]
+    boxes = tv_tensors.BoundingBoxes(corners, format="XYXY", canvas_size=(8, 11))
+    example = (tv_tensors.Image(torch.rand(3, 8, 11)), boxes)
+    return gaps, eq.Contract("D(4)", ("image", "box"), "scalar"), example
+
+
 def padded_example(lengths=(7, 4), fill=0.0):
     real = torch.arange(7) < torch.tensor(lengths)[:, None]
     pos = torch.randn(2, 7, 3).masked_fill(~real[..., None], fill)
@@ -329,8 +374,21 @@ def test_the_cause_is_named_and_the_witness_replays(name, words, tmp_path):
     assert eq.replay(eq.Report.load(tmp_path / "report.json").witness, *arguments) > 1e-3
 
 
-def test_padding_may_hold_nan():
-    assert eq.audit(attention, PADDED, padded_example(fill=torch.nan)).verdict == "holds"
+def test_padding_may_hold_nan_and_its_amount_is_not_tested():
+    report = eq.audit(attention, PADDED, padded_example(fill=torch.nan))
+    assert (report.verdict, "amount of padding" in str(report)) == ("holds", True)
+
+
+def test_a_subclass_that_keeps_itself_is_traced():
+    class Tagged(torch.Tensor):
+        """As MONAI's MetaTensor does, every operation returns the subclass."""
+
+    def segment(x):
+        assert isinstance(x, Tagged)
+        return x.tanh().cumsum(2).sin()
+
+    report = eq.audit(segment, "segmentation", torch.rand(1, 1, 4, 5, 6).as_subclass(Tagged))
+    assert (report.verdict, report.suspect.op) == ("broken", "cumsum")
 
 
 def test_a_margin_that_covers_the_image_proves_nothing():

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import linen, nnx
 
 import equipact as eq
 
@@ -125,8 +126,6 @@ def test_equinox_weights_are_widened_and_perturbed():
 
 
 def test_flax_weights_are_perturbed_in_a_copy():
-    linen, nnx = pytest.importorskip("flax.linen"), pytest.importorskip("flax.nnx")
-
     class Linen(linen.Module):
         @linen.compact
         def __call__(self, v):

@@ -92,7 +92,6 @@ def test_a_keypoint_stays_on_its_pixel(g):
     assert contract.act_on_inputs(g.element, pixels)[row, column] == 1
 
 
-@pytest.mark.skipif(not hasattr(tv_tensors, "KeyPoints"), reason="torchvision is too old")
 def test_keypoints_flip_as_in_torchvision():
     points = tv_tensors.KeyPoints([[1.0, 2], [5, 3], [12.5, 8]], canvas_size=(10, 14))
     for matrix, flip in (
@@ -208,6 +207,9 @@ def test_what_has_no_meaning_is_refused(build, message):
         ("SO(3)", "rotation", 2 * np.eye(3), "not orthonormal"),
         ("SE(3)", "pose", np.eye(4) + np.eye(4, k=-3), "transpose"),
         ("SE(3)", "pose", np.eye(4)[:3], r"\(4, 4\), got shape \(3, 4\)"),
+        ("S(n)", "tokens(prefix=1)", np.zeros((1, 8)), "pooled feature `scalar`"),
+        ("Cube(48)", "image", np.zeros((8, 8)), r"at least 3 axes, got shape \(8, 8\)"),
+        ("Lorentz", "vector", np.zeros((4, 5)), "last axis of 4.*on axis 0"),
         ("S(n)", "mask[n]", [0.0, -np.inf], "additive"),
         ("D(4)", "image(layout=hwc)", np.zeros((3, 8, 8)), "channels, height, width"),
     ],
@@ -221,3 +223,10 @@ def test_a_token_count_that_fits_no_grid_names_the_prefix_that_does():
     contract, g = eq.Contract("D(4)", "image", "tokens"), eq.D(4).elements()[1]
     with pytest.raises(eq.ContractError, match=r"(?s)outputs: .*21 tokens.*tokens\(prefix=5\)"):
         contract.act_on_outputs(g, torch.rand(1, 21, 8), torch.rand(1, 3, 16, 16))
+
+
+@pytest.mark.parametrize("group", ["D(4)", "Shift(1)"])
+@pytest.mark.parametrize(("law", "width"), [("box", 4), ("box + scalar", 5), ("keypoint", 2)])
+def test_places_of_a_wrong_width_are_refused(group, law, width):
+    with pytest.raises(eq.ContractError, match=rf"outputs: .*last axis of {width}, got .*\(3, 7\)"):
+        eq.Contract(group, "image", law).leaves("outputs", torch.rand(3, 7))

@@ -67,6 +67,8 @@ def list_untested(results: Sequence[ExampleResult]) -> list[str]:
     has_mask = any(leaf.law.traits.mask for leaf in native.inputs.leaves)
     if has_mask and all(f.factor.kind != "padding" for e in results for f in e.findings):
         untested.append("Padding of your own: the example's mask marks none.")
+    if has_mask:
+        untested.append("Another amount of padding: a mean over the padded length would pass.")
     if native.group.margin:
         untested.append(f"Under shifts, whatever lies within {native.group.margin} px of an edge.")
     if not native.inputs.contract.distinguishes:

@@ -82,9 +82,13 @@ class Leaf:
             value = self.value
             if g.rewrite and self.side == "inputs" and number_kind(value):
                 value = map_tensor(partial(self.context.rewritten, g.rewrite, self.law), value)
-            return self.law.act(self.context.element(g, self.law), value)
+            g = self.context.element(g, self.law)
+            moved = self.law.act(g, value)
         except ContractError as error:
             raise ContractError(f"{self.name}: {self.law}: {error}") from None
+        if g.canvas and moved is not value and hasattr(moved, "canvas_size"):  # torchvision's
+            moved.canvas_size = g.canvas[::-1]
+        return moved
 
     def check(self, group: Group) -> None:
         if self.law.is_inert or self.law.traits.opaque:

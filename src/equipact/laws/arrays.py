@@ -38,7 +38,9 @@ def from_tensor(tensor: Tensor, example: Any) -> Any:
     """The tensor as the same kind of object as `example`, in the tensor's own precision."""
     if isinstance(example, Tensor):
         is_dense = example.layout == torch.strided
-        return tensor if is_dense else tensor.to_sparse(layout=example.layout)
+        return (
+            _in_class_of(tensor, example) if is_dense else tensor.to_sparse(layout=example.layout)
+        )
     if is_jax(example):
         # Outside JAX's 64-bit mode a wider array would be cut again, with a warning.
         wide = sys.modules["jax"].config.jax_enable_x64 or example.real.dtype.itemsize == 8
@@ -143,6 +145,18 @@ def difference(a: Tensor, b: Tensor) -> Tensor:
 def centred(points: Tensor) -> Tensor:
     rows = points.reshape(-1, points.shape[-1]).double()
     return rows - rows.mean(0)
+
+
+def _in_class_of(tensor: Tensor, example: Tensor) -> Tensor:
+    """Operations drop some subclasses, such as torchvision's `Image`, with their attributes."""
+    kind = type(example)
+    if type(tensor) is not Tensor or kind is Tensor or isinstance(example, torch.nn.Parameter):
+        return tensor
+    if kind.__torch_dispatch__ is not Tensor.__torch_dispatch__:  # it has no entries of its own
+        return tensor
+    twin = tensor.as_subclass(kind)
+    vars(twin).update(vars(example))
+    return twin
 
 
 def _sharding(array: Any) -> Any:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from equipact.errors import ContractError
-from equipact.groups import Element, Group
+from equipact.groups import Element, Group, Lorentz
 from equipact.groups.element import Array, matrix_of
 from equipact.laws import constraints
 from equipact.laws.arrays import centred, is_real, norm
@@ -161,6 +161,8 @@ class Vector(Graded):
         return replace(self, odd=False)
 
     def constrain(self, given: Tensor, value: Tensor, group: Group, names: Names = ()) -> Tensor:
+        if group.linear == Lorentz:
+            return constraints.momenta(given, value)
         return constraints.unit_vectors(given, value)
 
     def __str__(self) -> str:

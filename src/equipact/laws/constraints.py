@@ -31,6 +31,22 @@ def unit_vectors(given: Tensor, value: Tensor) -> Tensor:
     return torch.where(unit, after / after.norm(dim=-1, keepdim=True), 0.0)
 
 
+def momenta(given: Tensor, value: Tensor) -> Tensor:
+    """Keep four-momenta in the forward light cone, and massless ones on it, by their energies."""
+    if not _is_measurable(given):
+        return value
+    before, after, slack = given.double(), value.double(), _slack(given)
+    energy = before[..., :1]
+    inside = 1 - (before[..., 1:] / energy).square().sum(-1, keepdim=True)  # mass² over energy²
+    is_padding = (before == 0).all(-1, keepdim=True)
+    if not (is_padding | ((energy > 0) & (inside >= -slack))).all():
+        return value
+    if (is_padding | (inside <= slack)).all():
+        inside = torch.zeros_like(inside)
+    squared = after[..., 1:].square().sum(-1, keepdim=True) + inside * after[..., :1].square()
+    return torch.cat([squared.clamp(min=0).sqrt(), after[..., 1:]], -1).masked_fill(is_padding, 0)
+
+
 def symmetric(given: Tensor, value: Tensor, names: Sequence[str] = ()) -> Tensor:
     """Keep a matrix symmetric, in two axes of one name or in the last two."""
     if not _is_measurable(given):

@@ -104,9 +104,10 @@ class Image(Law):
         shape, dim = tuple(np.shape(value)), group.dim or 2
         if len(shape) <= dim:
             return
+        sides = {1: "length", 2: "height, width"}.get(dim, "depth, height, width")
         if self.layout == "chw" and shape[-1] <= _MOST_COLOURS < min(shape[-dim - 1 : -1]):
             raise ContractError(
-                f"has shape {shape}, which looks like (height, width, channels).\n"
+                f"has shape {shape}, which looks like ({sides}, channels).\n"
                 f"Declare it {Image(self.channels, 'hwc')}, or put the channels first."
             )
         is_colour = dim == 2 and shape[-3] in (1, 3) and min(shape[-2:]) > _MOST_COLOURS

@@ -220,6 +220,10 @@ class Sum(Rep):
         blocks = (function(pairs[0][0], *(block for _, block in pairs)) for pairs in fields)
         return torch.cat([block.flatten(-2) for block in blocks], -1)
 
+    def check(self, group: Group, shape: Shape) -> None:
+        is_planar = group.dim is None and any(field.traits.on_canvas for field in self.primitives)
+        super().check(O(2) if is_planar else group, shape)
+
     def check_group(self, group: Group) -> None:
         for _, field in self.parts:
             field.check_group(group)
