@@ -37,7 +37,7 @@ MIRROR = "mirror"
 
 Distinction: TypeAlias = "str | Element | tuple[Any, Any]"
 _KEYS: tuple[str, ...] = ("format", "group", "inputs", "outputs", "distinguishes", "preprocessing")
-_KEYS += ("claims", "claim_outputs")
+_KEYS += ("claims", "claim_outputs", "unordered")
 
 
 @dataclass(frozen=True, init=False, repr=False)
