@@ -12,7 +12,14 @@ from hypothesis import strategies as st
 
 from benchmarks import graph_formulas as formulas
 from equipact import InputError, models, nn
-from equipact.nn.kernels import builder, edge_mlp_kernels, form_kernels, selection
+from equipact.nn.kernels import (
+    builder,
+    edge_mlp_kernels,
+    form_kernels,
+    form_launch,
+    multilinear,
+    selection,
+)
 from equipact.nn.kernels.forms import Form, Layout, Path, plain_derivative
 from tests.suite import flat, perturb
 
@@ -100,6 +107,51 @@ def assert_is_einsum(seed, count, widths, entries, dtype):
 )
 def test_any_derivatives_of_any_form_are_einsums(seed, count, widths, entries, dtype):
     assert_is_einsum(seed, count, widths, entries, dtype)
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(multilinear, "MAX_STORED_FLOATS", -1)
+    monkeypatch.setattr(form_launch, "BLOCK_FLOATS", 100)
+
+
+@pytest.mark.parametrize(("shared", "entries"), [(True, 40), (False, 40), (True, 0)])
+def test_weights_made_in_blocks_are_the_stored_ones_to_third_order(small_blocks, shared, entries):
+    form = nn.TensorProductConv('irreps("3x0e+2x1o")', 'irreps("0e+1o")')._form
+    # Most edges end at node 4, whose row is then longer than a block. Nodes 0 and 8 have none.
+    ends = torch.randint(1, 8, (2, entries))
+    ends[1, ::2] = 4
+    indices = torch.randint(7, (entries,)) if shared else None, ends[0], None, ends[1]
+    sizes = (9 if shared else entries, 5), (9, 9), (entries, 4), (form.widths[0], 5)
+    *operands, matrix = everything = [torch.randn(size).double().requires_grad_() for size in sizes]
+
+    def derivatives(variables):
+        found = [multilinear.contract(form, operands, indices, 9, matrix)]
+        for _ in range(3):
+            total = (found[-1] / (1 + found[-1].detach().norm())).square().sum()
+            found.append(flat(torch.autograd.grad(total, variables, create_graph=True)))
+        return found
+
+    for variables in (everything, operands[:1], operands[2:]):
+        with nn.use_kernels(False):
+            expected = derivatives(variables)
+        torch.testing.assert_close(derivatives(variables), expected, rtol=1e-9, atol=1e-12)
+
+
+def test_forces_on_a_large_graph_store_no_weights(small_blocks, monkeypatch):
+    model, pos, shapes = network("tfn"), torch.randn(12, 3), []
+    weights = model.connect(pos)[0].shape[1] // 2, model.layers[1].filter[2].out_features
+    hooks = (lambda tensor: shapes.append(tensor.shape) or tensor, lambda tensor: tensor)
+    with torch.autograd.graph.saved_tensors_hooks(*hooks):
+        found = step(model, pos)
+        assert weights not in shapes
+        with monkeypatch.context() as patch:
+            patch.setattr(multilinear, "MAX_STORED_FLOATS", 10**9)
+            torch.testing.assert_close(found, step(model, pos), rtol=1e-4, atol=1e-4)
+        assert weights in shapes
+    # Batched cotangents take the plain path through what the kernel's forward pass saved.
+    jacobian = partial(torch.autograd.functional.jacobian, lambda x: model(x)["q"], pos)
+    torch.testing.assert_close(jacobian(vectorize=True), jacobian(), rtol=1e-4, atol=1e-4)
 
 
 def values_and_gradients(function, layer, h, x, *rest):
@@ -297,6 +349,7 @@ def multilinear_arguments():
         "indices": indices,
         "rows": [2, 4, 5],
         "targets": [2],
+        "matrix": None,
     }
 
 
@@ -331,6 +384,8 @@ def test_operators_are_registered_as_torch_asks(operator, arguments):
         ({"operands": [torch.ones(2, 3), None, None]}, "lone target"),
         ({"rows": [2, 9, 5]}, r"shape \(9, 3\)"),
         ({"targets": [3]}, "targets"),
+        ({"matrix": torch.ones(2, 3)}, r"matrix needs shape \(3, 3\)"),
+        ({"matrix": torch.ones(3, 4)}, r"Operand 0 needs shape \(2, 4\)"),
         ({"targets": [2, 2]}, "targets"),
         ({"form": SCALING.text.replace("[3, 1]", "[4, 1]", 1)}, "cannot join"),
     ],

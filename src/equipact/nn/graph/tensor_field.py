@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -131,10 +132,10 @@ class TensorFieldLayer(GraphLayer):
         sent = torch.cat([block.flatten(1) for block in blocks], dim=1)
         sent = sent * (1 + h.square().mean(1, keepdim=True)).rsqrt()
         inputs, pair = edges.filter_inputs(self.radial)
-        weights = self.filter[2](silu(self.filter[0](inputs)))
+        hidden, last = silu(self.filter[0](inputs)), cast(Tensor, self.filter[2].weight)
         harmonics = edges.geometry(("harmonics", self.max_order), lambda: self._harmonics(edges))
         indices = (pair, edges.sender, None, edges.receiver)
-        total = contract(self._form, [weights, sent, harmonics], indices, edges.nodes)
+        total = contract(self._form, [hidden, sent, harmonics], indices, edges.nodes, last)
         sums = total.split(self._form.layouts[-1].sizes, dim=1)
         arrived: dict[Irrep, list[Tensor]] = {target: [] for target in self._targets}
         for field, block in zip(self._inputs, blocks, strict=True):

@@ -6,8 +6,8 @@ from torch import Tensor
 
 from equipact.errors import InputError
 from equipact.nn.kernels.edge_mlp_kernels import EdgeMLP, backward_kernel, forward_kernel
+from equipact.nn.kernels.form_launch import run_kernels
 from equipact.nn.kernels.forms import Form, Layout, Path
-from equipact.nn.kernels.multilinear import run_kernels
 from equipact.nn.kernels.runtime import LIBRARY, checked_floats, checked_index, group_by
 
 # Tiles live on the stack. Beyond this the matrix products dominate, and torch's own are as fast.

@@ -22,15 +22,18 @@ _SHORT_ROW = 32  # floats: prefetching such a row's two ends fetches nearly all 
 
 @cache
 def derivative_kernel(
-    text: str, targets: tuple[int, ...], indexed: tuple[bool, ...], dtype: torch.dtype
+    text: str,
+    targets: tuple[int, ...],
+    summed: tuple[int, ...],
+    indexed: tuple[bool, ...],
+    dtype: torch.dtype,
 ) -> Kernel:
     """Write dQ/d(operand n) to `out<n>` for each target n. All operands have channels last.
 
-    Targets that have an index must share it. The kernel then runs over that index's rows, from
-    `starts` and `order`, and otherwise over entries.
+    The `summed` targets share one index. The kernel runs over that index's rows, from `starts` and
+    `order`, or over entries if there are none. In any other target, each entry needs its own row.
     """
     code, form = Code(dtype), parse_form(text)
-    summed = [n for n in targets if indexed[n]]
     ahead = min(1 + _PREFETCH_BYTES // (1 + form.widths[0] * dtype.itemsize), _PREFETCH_ENTRIES)
     for row in code.range(code.begin, code.end):
         for n in summed:
@@ -69,9 +72,9 @@ class _EntryWriter:
     """Emits one entry's share of each target: for each path, a loop over channels."""
 
     def __init__(
-        self, code: Code, form: Form, rows: list[Int], targets: Sequence[int], summed: list[int]
+        self, code: Code, form: Form, rows: list[Int], targets: Sequence[int], summed: Sequence[int]
     ) -> None:
-        self.code, self.form, self.targets = code, form, targets
+        self.code, self.form, self.targets, self.summed = code, form, targets, summed
         self.columns = [_columns(layout) for layout in form.layouts]
         offsets = [row * width for row, width in zip(rows, form.widths, strict=True)]
         self.inputs = {
@@ -96,7 +99,7 @@ class _EntryWriter:
         """Fetch a later entry's rows. Long ones are left to `add_path`, to spread the requests."""
         code = self.code
         for n, width in enumerate(self.form.widths):
-            if indexed[n] and n in self.targets:
+            if n in self.summed:
                 continue
             offset = (code.ints(f"index{n}")[entry] if indexed[n] else entry) * width
             names = [f"in{n}"] * (n in self.inputs) + [f"out{n}"] * (n in self.outputs)
