@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from pathlib import PurePath
@@ -17,10 +18,14 @@ from equipact.utils.notices import notify
 
 # Headings and labels that identify a sample, whatever their values are.
 _IDENTIFIER = re.compile(
-    r"(?:.*[^a-z])?(?:(?:mol|molecule|compound|structure|[cs])?id|(?:file|mol)?name|title|comment"
-    r"|key|mol|molecule|compound|structure|system|file|path|smiles|inchi|inchikey|cas|formula)s?\d*"
+    r"(?:.*[^a-z])?(?:(?!.*(?:acid|valid|solid|liquid|fluid|lipid|rigid|hybrid|grid|oid))"
+    r"[a-z]*id|[a-z]*name|identifier|title|comment|key|mol|molecule|compound|structure|system"
+    r"|file|path|smiles|inchi|inchikey|cas|formula|pubchem|chembl|refcode|serial)s?\d*"
 )
-_ROW_NUMBER = re.compile(r"(?:.*[^a-z])?(?:index|idx)|no\.?|nr|#|row|column 1|unnamed: 0")
+_ROW_NUMBER = re.compile(r"(?:.*[^a-z])?(?:index|idx)|no\.?|nr|num|number|#|row")
+_UNNAMED = ("column 1", "unnamed: 0")  # As pandas writes its index.
+# In a table this long, a column of whole numbers that never repeat measures nothing.
+_ROWS_OF_A_KEY = 20
 _WHOLE_NUMBER = re.compile(r"[-+]?\d{1,40}(?:\.0*)?|\d\.\d{1,40}e\+\d\d")
 
 
@@ -126,7 +131,10 @@ def _namings(structures: Sequence[Structure], cells: dict[str, list[str]]) -> It
     for label, value in structures[0].info.items():
         if np.ndim(value) == 0 and (kind := np.asarray(value).dtype.kind) in "iufUS":
             values = [_text(structure.info.get(label, "")) for structure in structures]
-            if kind != "f" or all(_WHOLE_NUMBER.fullmatch(value) for value in values if value):
+            column = cells.get(label.casefold(), [])
+            if kind == "f" and (texts := _as_written(values, column)):
+                yield _Naming(label.casefold(), texts, is_label=False)
+            elif kind != "f" or all(_WHOLE_NUMBER.fullmatch(value) for value in values if value):
                 yield _Naming(label.casefold(), values, label != "title" and kind in "iuU")
     # ASE writes a title back as words that are true: water=T.
     words = [" ".join(k for k, v in s.info.items() if v is True) for s in structures]
@@ -137,6 +145,14 @@ def _namings(structures: Sequence[Structure], cells: dict[str, list[str]]) -> It
     if "formula" in cells:
         formulas = [structure.to_atoms().get_chemical_formula() for structure in structures]
         yield _Naming("formula", formulas, is_label=False)
+
+
+def _as_written(numbers: list[str], column: list[str]) -> list[str]:
+    """Spell each number as the column does, if it has them all, and each once."""
+    with suppress(ValueError, KeyError):
+        if len(spellings := {float(text): text for text in column}) == len(column):
+            return [spellings[float(number)] for number in numbers]
+    return []
 
 
 def _text(value: object) -> str:
@@ -194,12 +210,16 @@ def _may_be_key(column: str, naming: _Naming, hits: set[str]) -> bool:
     if not hits or column == "frame" != naming.name:
         return False
     is_named = [bool(_IDENTIFIER.fullmatch(name)) for name in (column, naming.name)]
-    if column == naming.name or all(is_named):
+    is_index = [bool(_ROW_NUMBER.fullmatch(name)) for name in (column, naming.name)]
+    if column == naming.name or all(is_named) or all(is_index):
         return True
-    if len(hits) < len(set(naming.values)) or len(hits) < 2:
+    names = len(set(naming.values))
+    if len(hits) < 2 or (len(hits) < names and not (is_named[1] and len(hits) > names / 2)):
         return False
-    is_count = max(int(Decimal(hit)) for hit in hits) <= len(hits)
-    return not is_count or (any(is_named) and not _ROW_NUMBER.fullmatch(column))
+    is_count = max(int(Decimal(hit)) for hit in hits) <= names
+    return not is_count or (
+        len(hits) == names and any(is_named) and not is_index[0] and column not in _UNNAMED
+    )
 
 
 def _match(
@@ -231,9 +251,12 @@ def _check_keyless(
 ) -> None:
     """Refuse to go by order if the table has a key, or the order cannot be the frames'."""
     table, own = rows[0].table, [list(map(_normal, naming.values)) for naming in namings]
+    ids = [set(map(_normal, n.values)) for n in namings if _IDENTIFIER.fullmatch(n.name)]
     for column, texts in cells.items():
         values = list(map(_normal, texts))
-        if len(rows) > 1 and values not in own and _is_key(column, values):
+        # Numbers from 1 may count the rows, or be the ids of structures that are in another order.
+        may_be_ids = _ROW_NUMBER.fullmatch(column) and set(values) in ids
+        if len(rows) > 1 and values not in own and (may_be_ids or _is_key(column, values)):
             examples = {naming.name: naming.values[0] for naming in reversed(namings)}
             have = ", ".join(f"{k} {v[:40]!r}" for k, v in reversed(examples.items()) if v)
             raise InputError(
@@ -253,7 +276,11 @@ def _check_keyless(
 def _is_key(column: str, values: list[str]) -> bool:
     if len(set(values)) == 1:
         return False
-    if _ROW_NUMBER.fullmatch(column):  # It confirms the order, unless the table was sorted since.
+    # A row's number confirms the order, unless the table was sorted since.
+    if _ROW_NUMBER.fullmatch(column) or column in _UNNAMED:
         return all(values != [str(n + first) for n in range(len(values))] for first in (0, 1))
     is_text = any(re.search(r"[^\d\s.,+\-e%]", value) for value in values if value != "nan")
-    return bool(_IDENTIFIER.fullmatch(column)) or (is_text and len(set(values)) == len(values))
+    is_code = len(values) >= _ROWS_OF_A_KEY and all(map(str.isdecimal, values))
+    is_code = is_code and values != sorted(values, key=int)  # Rising numbers may be time steps.
+    is_distinct = len(set(values)) == len(values)
+    return bool(_IDENTIFIER.fullmatch(column)) or (is_distinct and (is_text or is_code))

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from equipact.data.arrays import read_arrays
-from equipact.data.structure import LAST_ELEMENT, Structure
+from equipact.data.structure import CELL_KEYS, LAST_ELEMENT, Structure
 from equipact.data.units import Assumed, is_unit_key, stated_units
 from equipact.errors import InputError
 from equipact.utils.notices import Notices
@@ -15,7 +15,6 @@ _MD17_LAYOUTS = (
     {"z": "z", "R": "pos", "E": "energy", "F": "forces"},
     {"nuclear_charges": "z", "coords": "pos", "energies": "energy"},
 )
-_CELL_KEYS = ("cell", "cells", "lattice", "lattices", "unit_cell", "box")
 
 
 def md17_layout(keys: Collection[str]) -> dict[str, str]:
@@ -28,6 +27,11 @@ def read_packed(path: Path, notices: Notices) -> Iterator[Structure]:
     arrays = read_arrays(path)
     texts = [key for key, value in arrays.items() if value.size == 1 and value.dtype.kind in "SU"]
     header = {key: arrays.pop(key).item() for key in texts if is_unit_key(key)}
+    if (listed := arrays.get("units", np.empty(0))).dtype.kind in "SU":
+        words = listed.astype(str).ravel().tolist()
+        # Units of several quantities, as ["Ha", "bohr"], and not one for each frame.
+        if len(stated_units("units", " ".join(words), ())) == len(words):
+            header["units"], _ = " ".join(words), arrays.pop("units")
     units: dict[str, str] = {}
     if {"z", "R", "lattice"} <= arrays.keys() and arrays["lattice"].shape == (3, 3):
         arrays["lattice"] = arrays["lattice"].T
@@ -42,8 +46,11 @@ def read_packed(path: Path, notices: Notices) -> Iterator[Structure]:
             "energy": Assumed(energy),
             "forces": Assumed(f"{energy}/{stated.get('length', 'Å')}"),
         }
-    if (cell := next((key for key in arrays if key.casefold() in _CELL_KEYS), None)) is not None:
-        arrays.setdefault("cell", arrays.pop(cell))
+    for key in list(arrays):
+        if CELL_KEYS.fullmatch(key) or key.casefold() == "pbc":
+            name = "pbc" if key.casefold() == "pbc" else "cell"
+            if name not in arrays:
+                arrays[name] = arrays.pop(key)
     if not {"z", "pos"} <= arrays.keys():
         raise InputError(
             f"{path} needs the arrays z and pos, or MD17's z and R, or revised MD17's "

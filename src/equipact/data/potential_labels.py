@@ -40,6 +40,7 @@ class PotentialLabels:
     A unit that the file states always counts, and a different one here is an error, unless that is
     `Assumed`. Such a default also yields to the convention of a format, without `over_convention`.
     Without `by_prefix`, a label is any of the usual keys, whichever the energy's key is.
+    `legacy` is for a run of release 0.1, which took a gradient for forces.
 
     >>> info, units = {"dft_energy": -1.0}, {"energy": "Ha"}
     >>> atom = Structure(np.array([1]), np.zeros((1, 3)), info=info, units=units)
@@ -57,6 +58,7 @@ class PotentialLabels:
     stress_unit: str = "auto"
     over_convention: bool = True
     by_prefix: bool = True
+    legacy: bool = False
     notices: Notices = field(default_factory=Notices, compare=False, repr=False)
 
     def convert(
@@ -77,6 +79,10 @@ class PotentialLabels:
             label: _value(structure, key, label) * size_of(units[label])
             for label, key in keys.items()
         }
+        if "grad" in (key := keys.get("forces", "")).casefold():
+            values["forces"] = values["forces"] * (1 if self.legacy else -1)
+            how = "this earlier run reads it as forces" if self.legacy else "its sign is changed"
+            self.notices.add(structure.path, f"{key!r} is named as a gradient, and {how}.")
         if "virial" in values:
             values["stress"] = -values.pop("virial") / abs(np.linalg.det(frame.cell))
         self._describe(structure, keys, units, wanted)
@@ -101,7 +107,7 @@ class PotentialLabels:
         The others have the energy's prefix or suffix, so `dft_energy` goes with `dft_virial`.
         """
         energy = self._find(structure, "energy", _USUAL, ambiguous="energy" in wanted)
-        theory = _affixes(energy, "energy") if self.by_prefix else []
+        theory = _affixes(energy, "(?:energy|(?<![a-z])e(?![a-z]))") if self.by_prefix else []
         forces = self._find(structure, "forces", theory, ambiguous="forces" in wanted)
         forces = forces or self._find(structure, "forces", _USUAL, ambiguous="forces" in wanted)
         if self.by_prefix and not theory:
@@ -163,8 +169,10 @@ class PotentialLabels:
             return given
         if quantity in ("energy", "length"):
             return Assumed(compose("eV", "angstrom", quantity))
-        energy = self.unit(structure, "energy", self.energy_key or "")
-        return compose(energy, self.unit(structure, "length"), quantity)
+        energy = self._find(structure, "energy", _USUAL, ambiguous=False) or ""
+        return compose(
+            self.unit(structure, "energy", energy), self.unit(structure, "length"), quantity
+        )
 
     def _overrides(self, given: str) -> bool:
         return given != "auto" and self.over_convention
@@ -173,7 +181,8 @@ class PotentialLabels:
         for label, unit in {**units, "length": self.unit(structure, "length")}.items():
             if isinstance(unit, Assumed):
                 quantity = "energy" if label == "virial" else label
-                text = f"no unit of {quantity} is stated, so {unit} is assumed."
+                found = "read" if self.legacy else "stated"
+                text = f"no unit of {quantity} is {found}, so {unit} is assumed."
                 self.notices.add(structure.path, f"{text} {_flag(quantity, 'unit')} sets another.")
 
     def _describe(

@@ -96,12 +96,15 @@ def _write_frame(file: TextIO, structure: Structure, per_frame: Values, per_atom
     predicted = {*per_frame, *per_atom}
     units = {f"{key}_unit": str(unit) for key, unit in structure.units.items()}
     present = {key.casefold() for key in (*structure.info, *structure.arrays, *units)}
+    # Beside a REF_energy, a plain stress is of another theory, and ref_stress would hide that.
+    prefix = "input_" if "ref_energy" in present and "energy" in predicted else "ref_"
 
     def kept(labels: Mapping[str, Any]) -> dict[str, Any]:
         return {
-            f"ref_{key}" if key in predicted else key: value
+            f"{prefix}{key}" if key in predicted else key: value
             for key, value in labels.items()
-            if key not in predicted or f"ref_{key}".casefold() not in present
+            if key not in predicted
+            or present.isdisjoint(f"{p}{key}".casefold() for p in ("ref_", prefix))
         }
 
     atoms = structure.to_atoms()

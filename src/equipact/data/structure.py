@@ -1,5 +1,6 @@
 """One molecule or periodic cell, with its labels and the place that it came from."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePath
@@ -12,6 +13,7 @@ from equipact.errors import InputError, require, suggest
 
 LAST_ELEMENT = 118
 MAX_ATOMS = 1_000_000
+CELL_KEYS = re.compile(r"(?:unit_?)?cells?|lattices?|(?:cell|lattice|box)_?vec(?:tor)?s|box", re.I)
 
 
 def check_atom_count(count: int, source: str) -> None:

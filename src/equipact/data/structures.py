@@ -16,7 +16,7 @@ from equipact.data.paths import Sources, existing_paths
 from equipact.data.run_files import belongs_to_run
 from equipact.data.sdf import read_sdf
 from equipact.data.structure import Structure, is_mask
-from equipact.data.units import KNOWN, is_unit_key, size_of, stated_units, unit_name
+from equipact.data.units import KNOWN, is_unit_key, size_of, stated_units, unit_in_name, unit_name
 from equipact.data.xyz import COMPRESSED, open_text, read_xyz
 from equipact.errors import InputError, require
 from equipact.utils.notices import Notices
@@ -87,9 +87,10 @@ def _with_units(structure: Structure) -> Structure:
     """Move the units that a frame's labels state to `units`, and convert its lengths to Å."""
     labels = [*structure.info, *structure.arrays]
     entries = {key: stated_units(key, value, labels) for key, value in structure.info.items()}
-    if not any(entries.values()):
+    named = {label: unit for label in labels if (unit := unit_in_name(label))}
+    if not (named or any(entries.values())):
         return structure
-    units = dict(structure.units)
+    units = {**structure.units, **named}
     for key in sorted(entries, key=len):  # So that energy_unit refines a general `units`.
         units |= entries[key]
     cell = units.pop("cell", None) or units.get("length")
@@ -162,7 +163,7 @@ def _rows(database: Any, kind: str) -> Iterator[Any]:
     import ase.db
 
     connection = ase.db.connect(database, kind, serial=True)
-    metadata = connection.metadata if kind == "db" else {}
+    metadata = connection.metadata
     units = {key: value for key, value in metadata.items() if is_unit_key(key)}
     if "_property_unit_dict" in metadata:  # SchNetPack's.
         units["units"] = metadata["_property_unit_dict"]

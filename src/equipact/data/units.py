@@ -45,13 +45,16 @@ _ATOMIC = "au|atomic(?:units?)?"
 _SYSTEMS = {_ATOMIC: "hartree bohr", "metal": "eV angstrom", "real": "kcal/mol angstrom"}
 _UNIT_KEY = re.compile(r"_?(?:(.*?)[_\-. ]?units?|units?[_\-. ](.+))", re.IGNORECASE)
 _SUBJECTS = {
-    **dict.fromkeys(("e", "energy", "energies"), "energy"),
+    **dict.fromkeys(("e", "energy", "energies", "total_energy", "potential_energy"), "energy"),
     **dict.fromkeys(("f", "force", "forces"), "forces"),
     **dict.fromkeys(("stress", "stresses", "pressure"), "stress"),
     **dict.fromkeys(("r", "pos", "position", "positions", "length", "lengths"), "length"),
     **dict.fromkeys(("distance", "distances", "coord", "coords", "coordinates"), "length"),
+    **dict.fromkeys(("coordinate", "xyz", "geometry"), "length"),
     **dict.fromkeys(("cell", "lattice", "box"), "cell"),
 }
+_PAIR = re.compile(r"""(?<!\w)(\w+)["']?\s*[:=]\s*["']?([^\s,;"'}]+(?: (?!\w+[:=])[^\s,;"'}]+)*)""")
+_UNIT_IN_NAME = re.compile(r"(?:energ[a-z]*|forces?|stress(?:es)?|virials?)([_\-.(\[].*)", re.I)
 _NOT_STATED = ("", "none", "unknown", "n/a")
 
 
@@ -113,6 +116,19 @@ def quantity_of(key: str) -> str | None:
     return next((name for stem, name in stems.items() if stem in key.casefold()), None)
 
 
+@functools.lru_cache(maxsize=256)
+def unit_in_name(key: str) -> str | None:
+    """Return the unit with which a label's name ends.
+
+    >>> unit_in_name("dft_energy_Ha"), unit_in_name("forces(eV/A)"), unit_in_name("energy_dft")
+    ('hartree', 'eV/angstrom', None)
+    """
+    match, quantity = _UNIT_IN_NAME.search(key), str(quantity_of(key))
+    if not match or match[1][1:] == "Au":  # Gold.
+        return None
+    return unit_name(match[1].removeprefix("-"), quantity.replace("virial", "energy"))
+
+
 def is_unit_key(key: str) -> bool:
     return "unit" in key.casefold() and _UNIT_KEY.fullmatch(key) is not None
 
@@ -135,6 +151,8 @@ def stated_units(key: str, value: Any, labels: Collection[str]) -> dict[str, str
         own = next((label for label in labels if label.casefold() == word), None)
         subject = _SUBJECTS.get(word, own)
         return {subject: text.strip()} if subject else {}
+    if pairs := _PAIR.findall(text):  # A dictionary that was saved as text.
+        return stated_units(key, dict(pairs), labels)
     text = next((s for name, s in _SYSTEMS.items() if re.fullmatch(name, _plain(text))), text)
     words = re.split(r"[,;\s]+", text.strip())
     units = {quantity: w for w in words for quantity in QUANTITIES if unit_name(w, quantity)}

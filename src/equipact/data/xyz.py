@@ -14,7 +14,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from equipact.data.structure import Structure, check_atom_count
+from equipact.data.structure import CELL_KEYS, Structure, check_atom_count
+from equipact.data.units import unit_name
 from equipact.errors import InputError, require
 
 MAX_LINE = 1_000_000
@@ -33,7 +34,12 @@ _DELIMITED = r"""(?:"(?:\\.|[^"\\])*"|'[^']*'|\{[^{}]*\}|\[(?:[^\[\]]|\[[^\[\]]*
 _SYNTAX = re.compile(rf"""({_EMPTY})|(?<![^\s=])({_DELIMITED})(?=[\s=,;]|$)|["'{{\[\\]""")
 _ARRAY = re.compile(r"(?:[-+.,\s\d\[\]eETF]|[Tt]rue|[Ff]alse)*")
 _IPI_CELL = re.compile(r"#\s*CELL\(abcABC\):((?:\s+\S+){6})")
-_CELL_KEYS = ("cell", "unit_cell", "box")
+_PBC = re.compile(r"""(?<!\S)pbc\s*=\s*("[^"]*"|'[^']*'|\{[^}]*\}|\S+)""")
+_TRUTH = {
+    **dict.fromkeys(("t", "true", "yes", "1"), "T"),
+    **dict.fromkeys(("f", "false", "no", "0"), "F"),
+}
+_UNIT_AFTER_NUMBER = re.compile(r"(?<!\S)([\w.-]+)\s*=\s*[-+.\d][-+.\deE]*\s+([^\s=]+)(?!\S|\s*=)")
 # The columns of QM9's comment line, after "gdb" and the molecule's number.
 QM9_UNITS = {
     **dict.fromkeys(("A", "B", "C"), "GHz"),
@@ -115,19 +121,38 @@ def read_xyz(path: Path) -> Iterator[Structure]:
 def _parse(comment: str, rows: list[str], source: str) -> Any:
     pairs = _ipi_comment(comment, source) or (comment if "=" in comment else "")
     pairs = _KEY.sub(lambda key: _KEYS[key[0].casefold()], _SYNTAX.sub(_escaped, pairs))
+    pairs = _UNIT_AFTER_NUMBER.sub(_with_unit_key, _PBC.sub(lambda m: _pbc(m[1], source), pairs))
     text = f"{len(rows)}\n{_with_columns(pairs, rows, source)}\n{''.join(rows)}"
     atoms = parse_frame(text, "extxyz", source)
     # A comment with no numeric entry, such as a name or a SMILES string, is the frame's title.
     is_text = not (atoms.calc or _KEY.search(pairs))
     if comment and is_text and all(isinstance(v, str | bool) for v in atoms.info.values()):
         atoms.info.setdefault("title", comment)
-    for key in [key for key in atoms.info if key.casefold() in _CELL_KEYS]:
+    for key in [key for key in atoms.info if CELL_KEYS.fullmatch(key)]:
         value = np.asarray(atoms.info[key])
         if value.size in (3, 6, 9) and value.dtype.kind in "if" and not atoms.cell.rank:
             del atoms.info[key]
             atoms.set_cell(value.reshape(3, 3) if value.size == 9 else value)
-            atoms.pbc = atoms.pbc if re.search(r"(?<!\S)pbc\s*=", pairs) else True
+            atoms.pbc = atoms.pbc if _PBC.search(pairs) else True
     return atoms
+
+
+def _pbc(value: str, source: str) -> str:
+    """ASE takes any word that it does not know for true."""
+    words = re.findall(r"\w+", value.casefold())
+    words = list(words[0]) if len(words) == 1 and re.fullmatch("[tf]{3}", words[0]) else words
+    if len(words) not in (1, 3) or not _TRUTH.keys() >= set(words):
+        raise InputError(f'{source} has pbc={value[:40]}. Write three flags, as pbc="T T F".')
+    return f'pbc="{" ".join(_TRUTH[word] for word in words)}"'
+
+
+def _with_unit_key(match: re.Match[str]) -> str:
+    """Rewrite `energy=-1.5 Ha`, in which ASE would read the unit as a flag of its own."""
+    key, word = match.groups()
+    # Au may be gold, so atomic units need their points.
+    if word.casefold() == "au" or not unit_name(word, "energy"):
+        return match[0]
+    return f"{match[0].removesuffix(word)}{key}_unit={word}"
 
 
 def _escaped(match: re.Match[str]) -> str:

@@ -119,7 +119,9 @@ class ForcesConfig(NetworkConfig):
     def own_labels(self) -> PotentialLabels:
         """How the training and test files are read."""
         settings = self.model_dump(include={*_KEYS, *_UNITS})
-        return PotentialLabels(**settings, by_prefix=not self.legacy_reader)
+        return PotentialLabels(
+            **settings, by_prefix=not self.legacy_reader, legacy=self.legacy_reader
+        )
 
     def labels(self) -> PotentialLabels:
         """How other files are read. The run's units count only where a file states none."""
@@ -127,7 +129,8 @@ class ForcesConfig(NetworkConfig):
         settings |= {name: Assumed(getattr(self, name)) for name in _UNITS}
         # A unit that was given for XYZ files says nothing of MD17's.
         from_npz = any(path.suffix.lower() == ".npz" for path in paths_of(self.data))
-        return PotentialLabels(**settings | self._for_files, over_convention=from_npz)
+        settings |= self._for_files
+        return PotentialLabels(**settings, over_convention=from_npz, legacy=self.legacy_reader)
 
     def prediction_units(self) -> dict[str, str]:
         """The units that were given for training, or else eV and Å, whichever file is predicted."""

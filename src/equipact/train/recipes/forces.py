@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,10 +13,11 @@ from torch import Tensor, nn
 
 from equipact.data import Structure, read_structures
 from equipact.data.elements import composition, elements_of
+from equipact.data.legacy import read_legacy
 from equipact.data.paths import Sources, paths_of
 from equipact.data.potential_labels import LABELS, PotentialLabels, label_like
 from equipact.data.predictions import Row
-from equipact.data.units import Assumed, quantity_of, size_of
+from equipact.data.units import Assumed, quantity_of, size_of, unit_in_name
 from equipact.errors import InputError
 from equipact.nn import periodic_graph
 from equipact.train.configs.forces import ForcesConfig, sized_defaults
@@ -133,15 +135,29 @@ class Forces(StructureRecipe[ForcesConfig]):
         frames = _without_lone_atoms(frames, self.config.with_reader(legacy=False), labels)
         return self._dataset(_converted(frames, self.config, labels))
 
+    @cached_property
+    def prediction_units(self) -> dict[str, str]:
+        """A run of release 0.1 on MD17's layout keeps predicting in that file's unit."""
+        config = self.config
+        if config.legacy_reader and config.energy_unit == "auto" and self.own_files():
+            with without_repeats(shown=False), suppress(InputError):
+                unit = config.own_labels().unit(next(read_legacy(self.own_files())), "energy")
+                config = config.model_copy(update={"energy_unit": str(unit)})
+        return config.prediction_units()
+
     def read_inputs(self, sources: Sources) -> Iterator[Structure]:
         """Yield frames in Å, with their own labels in the units of the predictions."""
-        labels, units = self.config.labels(), self.config.prediction_units()
+        labels, units = self.config.labels(), self.prediction_units
         shown = [units[label] for label in LABELS if label != "stress" or self.metadata["periodic"]]
         notify(f"Predictions are in {', '.join(shown)}, as are the file's own labels beside them.")
+        if self.config.legacy_reader and self.config.energy_unit == "auto":
+            notify("The release that trained this run predicted in each input file's unit instead.")
         for frame in self.read_other(sources):
             info, arrays, assumed = dict(frame.info), dict(frame.arrays), {}
             named = labels.named(frame)
             for key, label in (label_like(frame) | named).items():
+                if unit_in_name(key):
+                    continue
                 assumed[label] = unit = labels.unit(frame, label, key)
                 values = info if key in info else arrays
                 values[key] = values[key] * (size_of(unit) / size_of(units[label]))
@@ -151,7 +167,7 @@ class Forces(StructureRecipe[ForcesConfig]):
             yield replace(labels.in_angstrom(frame), info=info, arrays=arrays, units=others)
 
     def rows(self, model: nn.Module, batch: Batch, frames: Sequence[Structure]) -> Iterator[Row]:
-        units = self.config.prediction_units()
+        units = self.prediction_units
         results = model(**batch, stress=self.metadata["periodic"])
         values = {k: v.cpu().double().numpy() / size_of(units[k]) for k, v in results.items()}
         stated = {f"{label}_unit": units[label] for label in LABELS if label in values}
