@@ -77,6 +77,7 @@ def test_help_and_mistakes_need_no_torch():
         *("evaluate none", "card none", "embed small a.xyz --out a.pdf"),
         "audit none.py:build --contract potential --input a.xyz",
         "check-data none.xyz --contract potential",
+        "measure ase.calculators.emt:EMT --contract potential --data",
     ]
     expected = dict.fromkeys(mistakes, 2) | {f"train {name} --help": 0 for name in RECIPES}
     script = f"""

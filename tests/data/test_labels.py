@@ -119,8 +119,11 @@ NAMES, BY_NAME = ["water", "ammonia", "methane"], "name,gap\nammonia,2\nmethane,
         (["962", "222", "297"], "pubchem,gap\n222,2\n297,3\n962,1\n", "a.sdf"),
         (["Co", "CO", "C=O"], "smiles,gap\nCO,2\nC=O,3\nCo,1\n", "a.xyz"),
         (["n=3", "n=1", "n=2"], ",rank,gap\n0,1,1\n1,2,2\n2,3,3\n", "a.xyz"),
+        (["index=2", "index=0", "index=1"], "idx,gap\n0,2\n1,3\n2,1\n", "a.xyz"),
+        (["id=1", "id=2", "id=3"], "Number,gap\n2,2\n3,3\n1,1\n", "a.xyz"),
+        (["t=0.5", "t=1.0", "t=1.5"], "t,gap\n1,2\n1.50,3\n.5,1\n", "a.xyz"),
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_rows_join_on_titles_comments_and_ids(tmp_path, comments, table, name):
     assert [s.label("gap") for s in joined(tmp_path, comments, table, name)] == [1, 2, 3]
@@ -140,8 +143,12 @@ def test_conformers_share_a_row(tmp_path):
         (["", "", ""], ",gap\n1,2\n2,3\n0,1\n", "'column 1' looks like a key"),
         (NAMES, BY_NAME.replace("water", "H2O"), "no row for .*frame 1.*lacks 'water'"),
         (["id=7", "id=3", "id=5"], "mol_id,gap\n3,2\n5,3\n8,1\n", "lacks '7'"),
+        (["id=7", "id=3", "id=5"], "x,gap\n3,2\n5,3\n8,1\n", "lacks '7'"),
+        (["id=3", "id=1", "id=2"], "index,gap\n1,2\n2,3\n3,1\n", "'index' looks like a key"),
+        (NAMES, "SampleID,gap\n222,2\n297,3\n962,1\n", "'sampleid' looks like a key"),
+        ([""] * 20, "x,gap\n" + "".join(f"{90 - n},1\n" for n in range(20)), "'x' looks like"),
     ],
-    ids=range(6),
+    ids=range(10),
 )
 def test_a_key_that_cannot_be_matched_is_refused(tmp_path, comments, table, message):
     with pytest.raises(InputError, match=message):

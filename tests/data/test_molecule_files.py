@@ -239,3 +239,24 @@ def test_what_ase_guesses_or_a_file_cannot_keep_is_said(tmp_path, caplog):
     ase.io.write(tmp_path / "b.traj", [water, water])
     assert len(list(read_structures(tmp_path))) == 3
     assert caplog.text.count("FixBondLengths is dropped") == caplog.text.count("atom types") == 1
+
+
+@pytest.mark.parametrize("flags", ['"t t f"', "TTF", '"yes, yes, no"', "[True,True,False]"])
+def test_periodic_directions_in_any_spelling(tmp_path, flags):
+    path = tmp_path / "a.xyz"
+    path.write_text(f'1\nLattice="4 0 0 0 4 0 0 0 4" pbc={flags}\nH 0 0 0\n')
+    assert next(read_structures(path)).pbc.tolist() == [True, True, False]
+    path.write_text(path.read_text().replace(flags, "off"))
+    with pytest.raises(InputError, match="has pbc=off"):
+        next(read_structures(path))
+
+
+def test_other_names_of_a_cell_and_the_units_of_a_json_database(tmp_path):
+    arrays = {"z": [1], "pos": np.zeros((1, 1, 3)), "PBC": [True, False, True]}
+    np.savez(tmp_path / "a.npz", lattice_vectors=4 * np.eye(3), **arrays)
+    frame = next(read_structures(tmp_path / "a.npz"))
+    assert (frame.cell[0, 0], frame.pbc.tolist()) == (4, [True, False, True])
+    database = ase.db.connect(tmp_path / "a.json")
+    database.write(frame.to_atoms())
+    database.metadata = {"units": {"length": "nm"}}
+    assert next(read_structures(tmp_path / "a.json")).cell[0, 0] == 40

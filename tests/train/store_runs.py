@@ -26,6 +26,11 @@ RUNS = {
     "nbody-gnn": ("nbody", "particles.npz", {**GRAPH, "model": "gnn"}),
     "qm9": ("qm9", "qm9.xyz", {**GRAPH, "radial": 4}),
     "property": ("property", "molecules.xyz", {**GRAPH, "radial": 4, "target": "polar"}),
+    "property-two-files": (
+        "property",
+        ["molecules.xyz", "more.xyz"],
+        {**GRAPH, "radial": 4, "target": "total"},
+    ),
     "autoencoder": ("autoencoder", None, {**GRAPH, "radial": 4, "samples": 20}),
     "forces": ("forces", "alloys.xyz", {**GRAPH, "radial": 4, "cutoff": 3.0}),
     "rotated-digits": ("rotated-digits", "images.npz", {"width": 2}),
@@ -45,6 +50,7 @@ def outputs_of(model, inputs):
 def write_data(folder):
     write_particles(folder / "particles.npz", y_velocity=np.ones((20, 3, 3)))
     write_molecules(folder / "molecules.xyz")
+    write_molecules(folder / "more.xyz", seed=1)
     (folder / "qm9.xyz").write_text("".join(qm9_text(9 * n, -0.2 - n**2 / 1e3) for n in range(9)))
     written(folder / "alloys.xyz", alloys(8))
     pixels = np.random.default_rng(0).integers(0, 256, (40, 28, 28), dtype=np.uint8)
@@ -55,7 +61,8 @@ def write_data(folder):
 
 def store(name, scratch):
     recipe, file, settings = RUNS[name]
-    out, data = scratch / name, {"data": scratch / file} if file else {}
+    files = [scratch / each for each in ([file] if isinstance(file, str) else file or [])]
+    out, data = scratch / name, {"data": files} if files else {}
     quick = {"steps": 8, "validations": 1, "precision": "32", "audit": False, "progress": False}
     train(recipe, out, **data, **settings, **quick)
     run = open_run(out)

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shlex
 from pathlib import Path
 
@@ -208,3 +209,46 @@ def test_a_property_is_converted_to_the_first_stated_unit():
     assert data.metadata["units"]["mae"] == "eV"
     with pytest.raises(eq.InputError, match=r"--unit is meV, but a\.xyz gives energy in eV"):
         recipe.prepare(recipe.config_type(data=files, unit="meV", **settings))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "settings"),
+    [
+        (r"(energy=\S+)", r"\1 Ha", {}),
+        (r"(energy=\S+)", r"""\1 units="{'energy': 'Ha', 'forces': 'Ha/Ang'}" """, {}),
+        (r"(energy=\S+)", r"\1 potential_energy_unit=Ha", {}),
+        (r"forces:R:3 energy=", "REF_forces:R:3 REF_energy_unit=Ha REF_energy=", {}),
+        ("energy=", "energy_Ha=", {"energy_key": "energy_Ha"}),
+        ("energy=", "energy(a.u.)=", {"energy_key": "energy(a.u.)"}),
+    ],
+    ids=range(6),
+)
+def test_other_ways_to_state_a_unit(old, new, settings):
+    text = Path(write_xyz("a.xyz", energy=units.Hartree)).read_text()
+    Path("a.xyz").write_text(re.sub(old, new, text))
+    batch = everything(prepared("a.xyz", **settings))
+    np.testing.assert_allclose(batch["energy"], ENERGIES, rtol=1e-6)
+    np.testing.assert_allclose(batch["forces"], FORCES.reshape(-1, 3), rtol=1e-6)
+
+
+@pytest.mark.parametrize("stated", [["Ha", "bohr"], '{"energy": "Ha", "length": "bohr"}'])
+def test_several_units_in_one_array(stated):
+    batch = everything(prepared(write_npz("a.npz", units.Hartree, units.Bohr, units=stated)))
+    np.testing.assert_allclose(batch["forces"], FORCES.reshape(-1, 3), rtol=1e-6)
+
+
+def test_a_gradient_is_the_negative_of_forces(caplog):
+    Path("a.xyz").write_text(Path(write_xyz("a.xyz")).read_text().replace("forces", "gradient"))
+    batch = everything(prepared("a.xyz", force_key="gradient"))
+    np.testing.assert_allclose(batch["forces"], -FORCES.reshape(-1, 3), rtol=1e-6)
+    assert "its sign is changed" in caplog.text
+
+
+def test_predictions_leave_the_files_labels_as_they_were_meant():
+    stale = f"Lattice={diagonal(4)} REF_virial={diagonal(64)} stress={diagonal(5)} energy_Ha=-1"
+    train("forces", "run", data=write_xyz("a.xyz", stale, prefix="REF_"), steps=1, **TINY)
+    predict("run", "a.xyz", "out.xyz")
+    batch = everything(prepared("out.xyz", energy_key="REF_energy"))
+    np.testing.assert_allclose(batch["stress"][:, 0, 0], -1)
+    info = ase.io.read("out.xyz").info
+    assert (info["input_stress"][0], info["energy_Ha"]) == (5, -1)

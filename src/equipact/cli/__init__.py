@@ -82,6 +82,9 @@ def _check_inputs(arguments: Mapping[str, Any]) -> None:
         check_not_own(path)
     if weights := arguments.get("weights"):
         check_weights_format(weights)
+    for name in _INPUTS:
+        if arguments.get(name) == ():
+            raise InputError(f"--{name} needs at least one file.")
     # Torchvision creates the folder of a --dataset.
     given = [] if arguments.get("dataset") else [arguments.get(name) for name in _INPUTS]
     paths = [path for value in given if value for path in paths_of(value)]

@@ -91,10 +91,11 @@ def audit(
     from equipact.data.examples import arrange, read_files
 
     tolerances = read_tolerances(tolerance, absolute_tolerance)
-    contents = list(read_files(input, _positive(frames, "--frames"), _positive(size, "--size")))
+    first = next(read_files(input, _positive(frames, "--frames"), _positive(size, "--size")))
     # The model's own printing must not spoil the JSON.
     with redirect_stdout(sys.stderr), counting_calls("auditing") as progress:
-        stated = load_contract(contract, _named_arrays(contents[0]))
+        stated = load_contract(contract, _named_arrays(first))
+        contents = list(read_files(input, frames, size, stated.inputs))
         built = load_model(model, weights, device)
         examples = [arrange(content, stated.inputs, built, numpy) for content in contents]
         report = auditor.audit(
@@ -162,8 +163,9 @@ def discover(
     from equipact.contracts.leaves import read_laws
     from equipact.data.examples import arrange, read_files
 
-    contents = list(read_files(input, 1, _positive(size, "--size")))
-    laws = read_laws(_input_laws(law, contract, contents[0]), "inputs")
+    first = next(read_files(input, 1, _positive(size, "--size")))
+    laws = read_laws(_input_laws(law, contract, first), "inputs")
+    contents = list(read_files(input, 1, size, laws))
     with redirect_stdout(sys.stderr):
         built = load_model(model, weights, device)
         examples = [arrange(content, laws, built, numpy) for content in contents]

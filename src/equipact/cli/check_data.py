@@ -2,10 +2,17 @@
 
 import sys
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Any
 
-from equipact.cli.flags import Files, Switch, TextList, check_saves, show
+from equipact.cli.flags import (
+    Files,
+    LabelOptions,
+    Switch,
+    TextList,
+    check_saves,
+    given_options,
+    show,
+)
 from equipact.cli.loading import load_contract, load_model
 from equipact.user_code import load_object
 
@@ -14,7 +21,7 @@ _A_STRUCTURE = {"pos": [[0.0, 0.0, 0.0]], "z": [1]}  # The layout that a preset 
 
 
 def check_data(
-    data: Path,
+    data: Files,
     *,
     contract: str,
     input_key: TextList = (),
@@ -30,13 +37,14 @@ def check_data(
     seed: int = 0,
     json: Switch = False,
     save: Files = (),
+    reading: LabelOptions | None = None,
 ) -> int:
     """Ask whether data have a symmetry. Exits 0 if consistent, 1 if violated, 3 if undetermined.
 
     Parameters
     ----------
     data
-        A structure file, an .npz or .safetensors with samples on axis 0, or a folder of images.
+        Structure files, .npz or .safetensors files with samples on axis 0, or folders of images.
     contract
         For one sample: a TOML file, file.py:name, or a preset such as potential.
     input_key
@@ -74,9 +82,9 @@ def check_data(
     from equipact.data.keys import FileKeys, first_example
     from equipact.datacheck.samples.files import read_data
 
-    names = FileKeys(input_key, target_key, group_key)
+    names = FileKeys(input_key, target_key, group_key, given_options(reading))
     with redirect_stdout(sys.stderr), Console(stderr=True).status("Reading") as status:
-        example = first_example(data, names) if "cloud" in contract.lower() else None
+        example = first_example(data[0], names) if "cloud" in contract.lower() else None
         stated = load_contract(contract, example or _A_STRUCTURE)
         labeller = None if relabel is None else load_model(relabel)
         factory = None if model is None else load_object(model)

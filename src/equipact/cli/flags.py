@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,6 +21,46 @@ Texts = Annotated[tuple[str, ...], _PLAIN]
 # These also take several values after one flag.
 FileList = Annotated[tuple[Path, ...], _PLAIN, Parameter(consume_multiple=True)]
 TextList = Annotated[tuple[str, ...], _PLAIN, Parameter(consume_multiple=True)]
+
+
+@Parameter(name="*", group="Energies, forces and stress in structure files")
+@dataclass(frozen=True, kw_only=True)
+class LabelOptions:
+    """The keys and units of a potential's labels.
+
+    Parameters
+    ----------
+    energy_key
+        The label of the energy: by default a run's own, energy or REF_energy. The other keys follow
+        its prefix.
+    force_key
+        The label of the forces.
+    stress_key
+        The label of the stress.
+    virial_key
+        The label of the virial.
+    energy_unit
+        The unit of energies, in files that state none: by default a run's own, or eV.
+    length_unit
+        Likewise of positions and cells.
+    force_unit
+        Likewise of forces.
+    stress_unit
+        Likewise of stress.
+    """
+
+    energy_key: str | None = None
+    force_key: str | None = None
+    stress_key: str | None = None
+    virial_key: str | None = None
+    energy_unit: str | None = None
+    length_unit: str | None = None
+    force_unit: str | None = None
+    stress_unit: str | None = None
+
+
+def given_options(options: LabelOptions | None) -> dict[str, Any]:
+    return {k: v for k, v in asdict(options or LabelOptions()).items() if v is not None}
 
 
 def check_saves(paths: Sequence[Path], *other_suffixes: str) -> None:

@@ -7,16 +7,19 @@ from pathlib import Path
 from equipact.cli.flags import (
     FileList,
     Files,
+    LabelOptions,
     Switch,
     TextList,
     Texts,
     check_saves,
     counting_calls,
+    given_options,
     read_tolerances,
     show,
 )
 from equipact.cli.loading import load_contract, load_model
 from equipact.errors import InputError
+from equipact.utils.progress import showing_progress
 
 
 def measure(
@@ -38,6 +41,7 @@ def measure(
     numpy: Switch = False,
     json: Switch = False,
     save: Files = (),
+    reading: LabelOptions | None = None,
 ) -> int:
     """Measure a model's symmetry error over a data set, in its outputs' own units.
 
@@ -91,16 +95,18 @@ def measure(
     from equipact.measurement.files import Reader
 
     tolerances = read_tolerances(tolerance, absolute_tolerance)
-    keys = FileKeys(input_key, target_key)
+    keys = FileKeys(input_key, target_key, reading=given_options(reading))
     # The model's own printing must not spoil the JSON.
     with redirect_stdout(sys.stderr), counting_calls("measuring") as progress:
         example = first_example(data[0], keys) if "cloud" in contract.lower() else None
         stated = load_contract(contract, example)
         built = load_model(model, weights, device)
+        with showing_progress():
+            examples = Reader(stated, built, keys, size, numpy, labelled=not no_labels).read(data)
         report = measurement.measure(
             built,
             stated,
-            Reader(stated, built, keys, size, numpy, labelled=not no_labels).read(data),
+            examples,
             budget=budget,
             seed=seed,
             classifier=classifier,

@@ -5,7 +5,7 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from equipact.cli.flags import Files, Switch, check_saves, show
+from equipact.cli.flags import Files, LabelOptions, Switch, check_saves, given_options, show
 from equipact.cli.loading import load_model
 from equipact.errors import InputError
 
@@ -27,6 +27,7 @@ def rollout(
     device: str | None = None,
     json: Switch = False,
     save: Files = (),
+    reading: LabelOptions | None = None,
 ) -> None:
     """Run a learnt dynamics, and measure equivariance, accuracy, conservation and stability apart.
 
@@ -37,8 +38,7 @@ def rollout(
         calculator or a function step(x, v) -> (x, v).
     input
         Where to start: a structure file, or an .npz with x and v. Forces in a structure file give
-        the one-step error. A forces run reads it in the units that it was trained in, and an nbody
-        run draws fresh systems by default.
+        the one-step error. An nbody run draws fresh systems by default.
     steps
         By default 2000 for atoms, 10 for an nbody run and 100 for a step function.
     timestep
@@ -70,12 +70,21 @@ def rollout(
         loaded = _trained(run, device or "cpu") if run else load_model(model, device=device)
         if hasattr(loaded, "get_forces"):
             report = _atoms(
-                run, loaded, input, _or(steps, 2000), reference=truth, seed=seed, **options
+                run,
+                loaded,
+                input,
+                _or(steps, 2000),
+                reading=given_options(reading),
+                reference=truth,
+                seed=seed,
+                **options,
             )
         elif temperature is not None or integrator is not None:
             raise InputError(
                 "--temperature and --integrator are for potentials. This model takes its own steps."
             )
+        elif given_options(reading):
+            raise InputError("Keys and units are for potentials. Leave them out for this model.")
         elif run:
             report = rollout_particles(run, loaded, input, _or(steps, 10), timestep, truth, seed)
         else:

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,50 +9,12 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from equipact import render
-from equipact.cli.flags import Files, Switch, check_saves, show
+from equipact.cli.flags import Files, LabelOptions, Switch, check_saves, given_options, show
 from equipact.errors import InputError
 from equipact.train.encoder_options import EncoderOptions, names_encoder
 from equipact.utils.progress import showing_progress
 
 _ENCODER_FLAGS = Parameter(name="*", group="Image encoders", negative_iterable=())
-
-
-@Parameter(name="*", group="Reading the data")
-@dataclass(frozen=True, kw_only=True)
-class ReadingOptions:
-    """How `evaluate` and `predict` read their files. The keys and units are for a forces run.
-
-    Parameters
-    ----------
-    batch_size
-        Samples at a time. By default the run's.
-    energy_key
-        The label of the energy. By default the run's. The other keys follow its prefix.
-    force_key
-        The label of the forces.
-    stress_key
-        The label of the stress.
-    virial_key
-        The label of the virial.
-    energy_unit
-        The unit of energies, in files that state none. By default the run's.
-    length_unit
-        Likewise of positions and cells.
-    force_unit
-        Likewise of forces.
-    stress_unit
-        Likewise of stress.
-    """
-
-    batch_size: int | None = None
-    energy_key: str | None = None
-    force_key: str | None = None
-    stress_key: str | None = None
-    virial_key: str | None = None
-    energy_unit: str | None = None
-    length_unit: str | None = None
-    force_unit: str | None = None
-    stress_unit: str | None = None
 
 
 def evaluate(
@@ -66,7 +27,8 @@ def evaluate(
     audit: bool = True,
     save: Files = (),
     json: Switch = False,
-    reading: ReadingOptions | None = None,
+    batch_size: int | None = None,
+    reading: LabelOptions | None = None,
     options: Annotated[EncoderOptions | None, _ENCODER_FLAGS] = None,
 ) -> None:
     """Measure a trained run's accuracy and, as a separate claim, audit its symmetry.
@@ -89,12 +51,14 @@ def evaluate(
         Also write the report to this .html, .json or .md file. Can be repeated.
     json
         Print JSON instead of text.
+    batch_size
+        Samples at a time. By default the run's.
     """
     check_saves(save)
     from equipact.train.overrides import with_overrides
     from equipact.train.run import open_run
 
-    settings = asdict(reading or ReadingOptions())
+    settings = {**given_options(reading), "batch_size": batch_size}
     is_encoder = labels is None and names_encoder(str(run))
     if not is_encoder:
         if options not in (None, EncoderOptions()):
@@ -128,7 +92,8 @@ def predict(
     out: Path,
     device: str = "cpu",
     overwrite: Switch = False,
-    reading: ReadingOptions | None = None,
+    batch_size: int | None = None,
+    reading: LabelOptions | None = None,
 ) -> None:
     """Write a trained run's predictions for files, a batch at a time.
 
@@ -144,11 +109,13 @@ def predict(
         Where the model runs, such as cuda.
     overwrite
         Replace the output if it exists.
+    batch_size
+        Samples at a time. By default the run's.
     """
     from equipact.train.overrides import check_prediction, with_overrides
     from equipact.train.run import open_run
 
-    settings, record = asdict(reading or ReadingOptions()), open_run(run)
+    settings, record = {**given_options(reading), "batch_size": batch_size}, open_run(run)
     check_prediction(record, data, out, overwrite)
     with_overrides(record, settings, has_data=True)
 

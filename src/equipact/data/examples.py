@@ -14,7 +14,14 @@ import torch
 from equipact.contracts.containers import is_from
 from equipact.data.arrays import ARRAY_SUFFIXES, read_arrays
 from equipact.data.images import IMAGE_SUFFIXES, read_image
-from equipact.data.keys import by_name, same_keys, structure_keys, structure_value
+from equipact.data.keys import (
+    by_name,
+    holds_structures,
+    same_keys,
+    structure_keys,
+    structure_value,
+    takes_atoms,
+)
 from equipact.data.structure import Structure
 from equipact.data.structures import read_structures
 from equipact.errors import InputError, suggest
@@ -25,27 +32,37 @@ class _Unordered(dict[str, Any]):
     """The arrays of a .safetensors file, which does not keep the order they were saved in."""
 
 
-def read_files(paths: Sequence[Path], frames: int, size: int | None) -> Iterator[Any]:
+def read_files(
+    paths: Sequence[Path], frames: int, size: int | None, laws: Any = ()
+) -> Iterator[Any]:
     """An array file as a dict, an image as (1, channels, height, width), a frame as Atoms."""
     for path in paths:
         if not path.exists():
             raise InputError(f"There is no file {path}. Check the path.")
         if path.suffix.lower() == ".safetensors":
             yield _Unordered(read_arrays(path))
-        elif path.suffix.lower() in ARRAY_SUFFIXES:
-            yield read_arrays(path)
+        elif path.suffix.lower() in ARRAY_SUFFIXES and not _wants_frames(
+            laws, arrays := read_arrays(path)
+        ):
+            yield arrays
         elif path.suffix.lower() in IMAGE_SUFFIXES:
             yield _square(read_image(path)[None], size)
         else:
             yield from (s.to_atoms() for s in itertools.islice(read_structures(path), frames))
 
 
+def _wants_frames(laws: Any, arrays: dict[str, Any]) -> bool:
+    """Whether a file has a layout of molecules, and no array with the name of the positions."""
+    names = [name for name, key in structure_keys(laws, has_cell=False).items() if key == "pos"]
+    is_named = isinstance(laws, dict) and bool(names)
+    return is_named and holds_structures(arrays, laws) and not same_keys(names, arrays)
+
+
 def arrange(content: Any, laws: Any, model: Any, numpy: bool) -> Any:
     """Arrays go by name, or in order where the laws are positional. They take the model's dtype."""
     usual = None
     if is_from(content, "ase", "Atoms"):
-        takes_atoms = isinstance(laws, dict) and {"positions", "numbers", "masses"} <= set(laws)
-        if takes_atoms or is_from(model, "ase", "BaseCalculator"):
+        if takes_atoms(laws) or is_from(model, "ase", "BaseCalculator"):
             return content
         # A structure file has no dtype, so a function gets torch's usual one.
         content, usual = _arrays_of(content, laws), torch.zeros(())

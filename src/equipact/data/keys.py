@@ -1,7 +1,7 @@
 """Matching a file's keys to the inputs and outputs of a contract."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,12 @@ class FileKeys:
     inputs: Sequence[str] = ()
     targets: Sequence[str] = ()
     groups: str | None = None
+    reading: Mapping[str, str] = field(default_factory=dict)
+    """The keys and units of a potential's labels, such as `energy_unit`."""
+
+    def refuse_reading(self, purpose: str, but: str = "") -> None:
+        for name in sorted(self.reading.keys() - {but}):
+            raise InputError(f"--{name.replace('_', '-')} is for {purpose}. Leave it out here.")
 
     def of_inputs(
         self, laws: Laws, stored: Sequence[str], defaults: Mapping[Any, str], path: object
@@ -43,6 +49,11 @@ def holds_structures(arrays: Collection[str], laws: Laws = ()) -> bool:
     positions = ("R", "pos") if "positions" in by_name(laws) else ("R",)
     is_packed = "n_atoms" in arrays or "nuclear_charges" in arrays
     return is_packed or ("z" in arrays and any(key in arrays for key in positions))
+
+
+def takes_atoms(laws: Laws) -> bool:
+    """Whether a contract's inputs are those of `ase.Atoms`."""
+    return isinstance(laws, dict) and {"positions", "numbers", "masses"} <= set(laws)
 
 
 def first_example(path: Path, keys: FileKeys) -> dict[str, Any] | None:

@@ -183,7 +183,9 @@ def _by_name(
             names = set(map(fold, naming.values))
             for column, texts in columns.items():
                 hits = names & texts
-                if len(names) < len(set(naming.values)) or not _may_be_key(column, naming, hits):
+                if len(names) < len(set(naming.values)) or not _may_be_key(
+                    column, naming, hits, cells[column]
+                ):
                     continue
                 is_text = not all(map(_WHOLE_NUMBER.fullmatch, hits))
                 score = (len(hits) / len(names), is_text, column == naming.name)
@@ -203,7 +205,7 @@ def _by_name(
     return Join(matched, column, was_read and fold is str)
 
 
-def _may_be_key(column: str, naming: _Naming, hits: set[str]) -> bool:
+def _may_be_key(column: str, naming: _Naming, hits: set[str], texts: list[str]) -> bool:
     """Whole numbers may agree by chance, unless both sides are identifiers or they are no count."""
     if not all(map(_WHOLE_NUMBER.fullmatch, hits)):
         return True
@@ -217,9 +219,12 @@ def _may_be_key(column: str, naming: _Naming, hits: set[str]) -> bool:
     if len(hits) < 2 or (len(hits) < names and not (is_named[1] and len(hits) > names / 2)):
         return False
     is_count = max(int(Decimal(hit)) for hit in hits) <= names
-    return not is_count or (
-        len(hits) == names and any(is_named) and not is_index[0] and column not in _UNNAMED
-    )
+    counts_rows = column in _UNNAMED or (is_index[0] and _counts(list(map(_normal, texts))))
+    return not is_count or (len(hits) == names and any(is_named) and not counts_rows)
+
+
+def _counts(values: list[str]) -> bool:
+    return any(values == [str(n + first) for n in range(len(values))] for first in (0, 1))
 
 
 def _match(
@@ -278,7 +283,7 @@ def _is_key(column: str, values: list[str]) -> bool:
         return False
     # A row's number confirms the order, unless the table was sorted since.
     if _ROW_NUMBER.fullmatch(column) or column in _UNNAMED:
-        return all(values != [str(n + first) for n in range(len(values))] for first in (0, 1))
+        return not _counts(values)
     is_text = any(re.search(r"[^\d\s.,+\-e%]", value) for value in values if value != "nan")
     is_code = len(values) >= _ROWS_OF_A_KEY and all(map(str.isdecimal, values))
     is_code = is_code and values != sorted(values, key=int)  # Rising numbers may be time steps.

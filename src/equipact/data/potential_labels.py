@@ -1,13 +1,14 @@
 """Energies, forces and stress under a file's own keys and units, converted to eV and Å."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
 from equipact.data.structure import Structure
-from equipact.data.units import KNOWN, Assumed, compose, quantity_of, size_of, unit_name
+from equipact.data.units import KNOWN, QUANTITIES, Assumed, compose, quantity_of, size_of, unit_name
 from equipact.data.voigt import from_voigt
 from equipact.errors import InputError
 from equipact.utils.notices import Notices
@@ -60,6 +61,21 @@ class PotentialLabels:
     by_prefix: bool = True
     legacy: bool = False
     notices: Notices = field(default_factory=Notices, compare=False, repr=False)
+
+    @classmethod
+    def from_flags(cls, flags: Mapping[str, str]) -> Self:
+        """Take keys and units by the names of the fields, with the units in any spelling."""
+        settings: dict[str, Any] = dict(flags)
+        for quantity in QUANTITIES:
+            if (unit := flags.get(name := _setting(quantity, "unit"), "auto")) != "auto":
+                settings[name] = unit_name(unit, quantity)
+                if settings[name] is None:
+                    flag = _flag(quantity, "unit")
+                    raise InputError(f"{flag} cannot be {unit!r}. Give {KNOWN[quantity]}.")
+        return cls(**settings)
+
+    def has_key_for(self, label: str) -> bool:
+        return bool(getattr(self, _setting(label, "key")))
 
     def convert(
         self, structure: Structure, wanted: Collection[str] = LABELS, needed: Collection[str] = ()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from equipact.contracts import Contract
+from equipact.contracts.containers import is_from
 from equipact.contracts.leaves import flatten
 from equipact.data import Structure, read_images, read_structures
 from equipact.data.arrays import ARRAY_SUFFIXES, read_arrays
@@ -23,9 +25,12 @@ from equipact.data.keys import (
     holds_structures,
     nested,
     same_keys,
+    takes_atoms,
 )
+from equipact.data.targets import StructureTargets
 from equipact.errors import InputError
 from equipact.measurement.dataset import Dataset, Item, chosen, with_batch_axis
+from equipact.utils.progress import track
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,12 @@ class Reader:
             return self._structures(path)
         return self._arrays(path, arrays)
 
+    @cached_property
+    def _targets(self) -> StructureTargets:
+        kinds = (("ase", "BaseCalculator"), ("equipact", "ForceField"))
+        in_ev = takes_atoms(self.contract.inputs) or any(is_from(self.model, *k) for k in kinds)
+        return StructureTargets(self.contract.outputs, self.keys, in_ev=in_ev)
+
     def _example(self, content: Any) -> Any:
         return arrange(content, self.contract.inputs, self.model, self.numpy)
 
@@ -107,17 +118,18 @@ class Reader:
             raise InputError("--input-key is for arrays. A structure's parts go by their laws.")
 
         def item(structure: Structure) -> Item:
-            keys = self._target_keys([*structure.info, *structure.arrays], structure.source)
-            target = self._target({name: structure.label(key) for name, key in keys.items()})
-            return Item(self._example(structure.to_atoms()), target, structure.source)
+            labels = self._targets.of(structure) if self.labelled else {}
+            atoms = self._targets.in_angstrom(structure).to_atoms()
+            return Item(self._example(atoms), self._target(labels), structure.source)
 
         frames = read_structures(path)
         first = item(next(frames))
         # A pass of its own, so that frames can be drawn at random and none be kept in memory.
-        count = 1 + sum(1 for _ in frames)
+        count = 1 + sum(1 for _ in track(frames, "Reading frames"))
         return Dataset(first, count, lambda rows: map(item, chosen(read_structures(path), rows)))
 
     def _arrays(self, path: Path, arrays: Mapping[str, Any]) -> Dataset:
+        self.keys.refuse_reading("structure files")
         laws = self.contract.inputs
         inputs = self.keys.of_inputs(laws, list(arrays), same_keys(by_name(laws), arrays), path)
         targets = self._target_keys([key for key in arrays if key not in inputs.values()], path)

@@ -1,5 +1,6 @@
 """Rolling out a trained run, on data that are read as they were for its training."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -15,20 +16,25 @@ from equipact.dynamics.atoms import MAX_LABELLED_FRAMES
 from equipact.errors import InputError
 from equipact.train.configs.forces import ForcesConfig
 from equipact.train.configs.networks import MAX_FULL_GRAPH
+from equipact.train.recipes.forces import Forces
 from equipact.train.run import Run
 
 _SYSTEMS = 100
 _USUAL_UNITS = ("auto", "angstrom")
 
 
-def rollout_file(run: Run | None, calculator: Any, file: Path, **options: Any) -> RolloutReport:
+def rollout_file(
+    run: Run | None, calculator: Any, file: Path, reading: Mapping[str, str], **options: Any
+) -> RolloutReport:
     """Run a calculator from a file's first frame. `options` are those of `rollout_atoms`."""
     config = run.config if run else ForcesConfig(data=file)
     assert isinstance(config, ForcesConfig)
-    labels = config.labels()
-    frames = [_in_ase_units(s, labels) for s in islice(read_structures(file), MAX_LABELLED_FRAMES)]
+    checked = config.from_layers(config.model_dump(), reading)
+    labels = config.for_other_files({name: getattr(checked, name) for name in reading}).labels()
+    read = run.recipe.read_other if run and isinstance(run.recipe, Forces) else read_structures
+    frames = [_in_ase_units(s, labels) for s in islice(read(file), MAX_LABELLED_FRAMES)]
     report = rollout_atoms(calculator, frames, **options)
-    given = config.model_dump(include={"length_unit", "energy_unit", "force_unit"})
+    given = config.model_dump(include={"length_unit", "energy_unit", "force_unit"} - {*reading})
     stated = [f"{k.replace('_', ' ')} {u}" for k, u in given.items() if u not in _USUAL_UNITS]
     if not stated:
         return report

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -22,9 +21,13 @@ from equipact.data.keys import (
     structure_keys,
     structure_parts,
     structure_value,
+    takes_atoms,
 )
+from equipact.data.paths import PathList, Sources, existing_paths
+from equipact.data.targets import StructureTargets
 from equipact.datacheck.report.results import DataReport
 from equipact.errors import InputError
+from equipact.utils.notices import notify
 
 
 @dataclass(frozen=True)
@@ -49,11 +52,17 @@ class DataFile:
 
 
 def read_data(
-    path: Path, contract: Contract, names: FileKeys, *, as_atoms: bool, most_images: int, seed: int
+    sources: Sources,
+    contract: Contract,
+    names: FileKeys,
+    *,
+    as_atoms: bool,
+    most_images: int,
+    seed: int,
 ) -> DataFile:
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
-    arrays = read_arrays(path) if path.suffix.lower() in ARRAY_SUFFIXES else {}
+    paths = existing_paths(sources)
+    parts = [read_arrays(p) if p.suffix.lower() in ARRAY_SUFFIXES else {} for p in paths]
+    arrays = parts[0]
     laws = list(flatten(contract.inputs).values())
     if len(laws) == 1 and laws[0].traits.pixels:
         outputs = [law.bare for law in flatten(contract.outputs).values()]
@@ -62,22 +71,32 @@ def read_data(
         )
         has_numbers = any(arrays[k].dtype.kind == "f" for k in USUAL_TARGETS if k in arrays)
         if is_classified and not has_numbers and names == FileKeys():
-            return _images(path, most_images, seed, swaps=outputs[0].traits.classes)
+            return _images(paths, most_images, seed, swaps=outputs[0].traits.classes)
     wants_atoms = isinstance(contract.inputs, dict) and "positions" in contract.inputs
-    if not arrays or holds_structures(arrays, contract.inputs):
-        return _structures(path, contract, names, as_atoms and wants_atoms)
+    if all(not part or holds_structures(part, contract.inputs) for part in parts):
+        return _structures(paths, contract, names, as_atoms and wants_atoms)
+    names.refuse_reading("structure files")
     same = same_keys(by_name(contract.inputs), arrays)
-    inputs = names.of_inputs(contract.inputs, list(arrays), same, path)
-    targets = names.of_targets(contract.outputs, list(arrays), path)
-    groups = None if names.groups is None else arrays[known_key(names.groups, list(arrays), path)]
+    inputs = names.of_inputs(contract.inputs, list(arrays), same, paths[0])
+    targets = names.of_targets(contract.outputs, list(arrays), paths[0])
+
+    def joined(key: str) -> Any:
+        found = [part[known_key(key, list(part), p)] for p, part in zip(paths, parts, strict=True)]
+        if len(found) == 1:
+            return found[0]
+        if len({array.shape[1:] for array in found}) > 1 or not found[0].ndim:
+            shapes = ", ".join(str(array.shape) for array in found)
+            raise InputError(f"{key!r} of {paths} cannot be joined on axis 0: it has {shapes}.")
+        return np.concatenate(found)
+
     return DataFile(
-        nested(contract.inputs, {name: arrays[key] for name, key in inputs.items()}),
-        nested(contract.outputs, {name: arrays[key] for name, key in targets.items()}),
-        groups,
+        nested(contract.inputs, {name: joined(key) for name, key in inputs.items()}),
+        nested(contract.outputs, {name: joined(key) for name, key in targets.items()}),
+        None if names.groups is None else joined(names.groups),
     )
 
 
-def _images(path: Path, most: int, seed: int, *, swaps: bool) -> DataFile:
+def _images(path: PathList, most: int, seed: int, *, swaps: bool) -> DataFile:
     images = read_images(path).labelled()
     if not len(images):
         raise InputError(f"{path} has no labels. Put images in a folder for each class.")
@@ -89,14 +108,23 @@ def _images(path: Path, most: int, seed: int, *, swaps: bool) -> DataFile:
     return DataFile(batch["image"], named, None, len(images), drawn.tolist())
 
 
-def _structures(path: Path, contract: Contract, names: FileKeys, as_atoms: bool) -> DataFile:
-    structures = list(read_structures(path))
+def _structures(path: PathList, contract: Contract, names: FileKeys, as_atoms: bool) -> DataFile:
+    reader = StructureTargets(contract.outputs, names, in_ev=takes_atoms(contract.inputs))
+    stored = list(read_structures(path))
+    structures = list(map(reader.in_angstrom, stored))
     first = structures[0]
     labels = [*first.info, *first.arrays]
     defaults = structure_keys(contract.inputs, has_cell=any(s.pbc.any() for s in structures))
     defaults |= {name: name for name in by_name(contract.inputs) if name in labels}
     inputs = names.of_inputs(contract.inputs, structure_parts(first), defaults, path)
-    targets = names.of_targets(contract.outputs, labels, path)
+    rows = [reader.of(structure, required=True) for structure in stored]
+    targets = {name: [row[name] for row in rows if name in row] for name in rows[0]}
+    for name in {name for row in rows for name in row}:
+        if lacking := [s for s, row in zip(stored, rows, strict=True) if name not in row]:
+            if name != "stress" or len(targets) == 1:  # Molecules among cells have no stress.
+                raise InputError(lacking[0].lacks(str(name)))
+            notify(f"{lacking[0].source} has no stress, so no frame's stress is checked.")
+            targets.pop(name, None)
     # A box round a molecule is no part of its pose.
     boxless = [replace(s, cell=s.cell * s.pbc.any()) for s in structures]
 
@@ -108,6 +136,6 @@ def _structures(path: Path, contract: Contract, names: FileKeys, as_atoms: bool)
     ]
     return DataFile(
         [s.to_atoms() for s in structures] if as_atoms else columns(contract.inputs, inputs),
-        columns(contract.outputs, targets),
+        nested(contract.outputs, targets),
         groups,
     )

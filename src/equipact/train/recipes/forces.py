@@ -150,8 +150,10 @@ class Forces(StructureRecipe[ForcesConfig]):
         labels, units = self.config.labels(), self.prediction_units
         shown = [units[label] for label in LABELS if label != "stress" or self.metadata["periodic"]]
         notify(f"Predictions are in {', '.join(shown)}, as are the file's own labels beside them.")
-        if self.config.legacy_reader and self.config.energy_unit == "auto":
-            notify("The release that trained this run predicted in each input file's unit instead.")
+        has_npz = any(path.suffix.lower() == ".npz" for path in paths_of(sources))
+        was_by_file = self.config.legacy_reader and self.config.energy_unit == "auto"
+        if was_by_file and has_npz == (units["energy"] == "eV"):
+            notify("An earlier release predicted for MD17 files in their unit, and else in eV.")
         for frame in self.read_other(sources):
             info, arrays, assumed = dict(frame.info), dict(frame.arrays), {}
             named = labels.named(frame)
