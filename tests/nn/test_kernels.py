@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks import graph_formulas as formulas
-from equipact import InputError, models, nn
+from equipact import Contract, InputError, audit, models, nn
 from equipact.nn.kernels import (
     builder,
     edge_mlp_kernels,
@@ -24,6 +24,7 @@ from equipact.nn.kernels.forms import Form, Layout, Path, plain_derivative
 from tests.suite import flat, perturb
 
 MULTILINEAR, EDGE_MLP = torch.ops.equipact.multilinear.default, torch.ops.equipact.edge_mlp.default
+PERCEPTRON = torch.ops.equipact.perceptron.default
 SEEDED = settings(max_examples=40, deadline=None, derandomize=True, database=None)
 
 
@@ -187,6 +188,35 @@ def test_the_fused_edge_mlp_at_any_width(width, edges, dtype, options):
     assert_is_the_egnn(width, edges, dtype, **options)
 
 
+@pytest.mark.parametrize(
+    ("rows", "widths", "dtype"),
+    [
+        (0, (3, 8, 8), torch.float32),
+        (101, (50, 37, 1), torch.float32),
+        (13, (1, 512, 19), torch.float64),
+    ],
+    ids=str,
+)
+def test_the_fused_perceptron_at_any_width(rows, widths, dtype):
+    first, last = (torch.nn.Linear(*widths[n : n + 2], dtype=dtype) for n in (0, 1))
+    x = torch.randn(rows, widths[0], dtype=dtype)
+    x[:1, 0] = torch.nan
+    with torch.no_grad():
+        given = [x, first.weight.T, first.bias, last.weight.T, last.bias]
+        expected = last(torch.nn.functional.silu(first(x)))
+        torch.testing.assert_close(PERCEPTRON(*given), expected, equal_nan=True)
+        with pytest.raises(InputError, match="w2 needs shape"):
+            PERCEPTRON(*given[:3], given[3][1:], given[4])
+
+
+def test_schnet_predicts_alike_with_and_without_gradients():
+    model, pos = perturb(network("schnet"), 0.1), torch.randn(9, 3)
+    with torch.no_grad(), torch.autograd.profiler.profile() as profile:
+        found = model(pos)
+    assert "equipact::perceptron" in {event.name for event in profile.function_events}
+    torch.testing.assert_close(found, model(pos))
+
+
 @pytest.mark.parametrize("registers", [(128, 32), (256, 16), (512, 32)], ids=str)
 def test_other_processors_vector_widths(monkeypatch, registers):
     monkeypatch.setattr(builder, "host_registers", lambda: builder.Registers(*registers))
@@ -291,6 +321,30 @@ def test_a_forked_worker_runs_old_kernels_and_compiles_new_ones():
         options = {"num_workers": 1, "multiprocessing_context": "fork", "timeout": 60}
         found = list(torch.utils.data.DataLoader(data, batch_size=None, **options))
     torch.testing.assert_close(found, [data[0], data[1]], rtol=1e-4, atol=1e-4)
+
+
+class Faulty(torch.nn.Module):
+    """Every kind of kernel comes before the fault, and one after it."""
+
+    def __init__(self):
+        super().__init__()
+        law = 'irreps("4x0e+4x1o")'
+        self.egnn, self.schnet = nn.EGNNLayer(4), nn.SchNetLayer(4)
+        self.first, self.last = nn.TensorFieldLayer("4*scalar", law), nn.TensorFieldLayer(law, law)
+        self.fault = torch.nn.Tanh()
+
+    def forward(self, pos):
+        graph = pos, nn.full_graph(len(pos))
+        h = self.schnet(self.egnn(pos.new_ones(len(pos), 4), *graph)[0], *graph)
+        return self.last(self.fault(self.first(h, *graph)), *graph)[:, :4].sum()
+
+
+def test_the_auditor_finds_a_fault_between_kernels():
+    contract = Contract("E(3)", "point[atom]", "scalar")
+    with nn.use_kernels() as paths:
+        report = audit(Faulty().eval(), contract, torch.randn(6, 3), trials=2)
+    assert (report.verdict, report.suspects[0].module) == ("broken", "fault")
+    assert set(paths) == {"compiled"}
 
 
 def test_the_counter_says_which_path_ran_and_why(monkeypatch):

@@ -153,6 +153,17 @@ def test_strided_operands_and_shared_weights(conv):
     assert_agree(found, expected, 1e-12)
 
 
+def test_tensors_whose_values_are_not_in_memory(conv):
+    (h, harmonics, weights), edge_index = operands_of(conv, 4, 9)
+    expected = conv(-h, harmonics, weights, edge_index)
+    found = conv(torch._neg_view(h), harmonics, weights, torch._neg_view(-edge_index))
+    torch.testing.assert_close(found, expected)
+    assert not torch.autograd.grad(found.sgn().sum(), h)[0].any()
+    weights.untyped_storage().resize_(0)
+    with pytest.raises(eq.InputError, match="no storage"):
+        conv(h, harmonics, weights, edge_index)
+
+
 def test_torch_func_agrees_with_the_kernels(conv):
     (h, harmonics, weights), edge_index = operands_of(conv, 3, 4)
 

@@ -20,7 +20,8 @@ from equipact.nn.autograd import needed_gradients
 from equipact.nn.graph.activation import silu
 from equipact.nn.graph.edges import Edges
 from equipact.nn.graph.passing import propagate
-from equipact.nn.kernels.edge_mlp import MAX_WIDTH, describe
+from equipact.nn.kernels.dense import MAX_WIDTH
+from equipact.nn.kernels.edge_mlp import describe
 from equipact.nn.kernels.runtime import LIBRARY
 from equipact.nn.kernels.selection import choose_kernel
 

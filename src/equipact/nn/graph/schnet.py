@@ -1,5 +1,9 @@
 """SchNet's continuous-filter convolution."""
 
+from typing import Any
+
+import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from equipact.contracts import Contract
@@ -8,7 +12,10 @@ from equipact.nn.graph.checks import check_rows
 from equipact.nn.graph.convolution import convolution_form, coupling_table
 from equipact.nn.graph.edges import Edges
 from equipact.nn.graph.passing import GraphLayer, init_basis_weights, perceptron
+from equipact.nn.kernels.dense import MAX_WIDTH
 from equipact.nn.kernels.multilinear import contract
+from equipact.nn.kernels.perceptron import fused_perceptron
+from equipact.nn.kernels.selection import find_obstacle
 from equipact.utils.arguments import check_counts
 
 
@@ -71,7 +78,7 @@ class SchNetLayer(GraphLayer):
         edges = self._edges(x, edge_index, edge_attr, offsets)
         check_rows("h", h, edges.nodes, self.features, f"features={self.features}")
         inputs, pair = edges.filter_inputs(self.radial)
-        weights = self.filter[2](silu(self.filter[0](inputs)))
+        weights = _filter(self.filter, inputs)
         envelope = (
             x.new_ones(edges.sender.shape[0], 1) if edges.envelope is None else edges.envelope
         )
@@ -79,3 +86,17 @@ class SchNetLayer(GraphLayer):
         total = contract(self._form, [weights, self.phi_s(h), envelope], indices, edges.nodes)
         updated: Tensor = h + self.phi_h(total / self.sum_divisor)
         return updated
+
+
+def _filter(network: Any, inputs: Tensor) -> Tensor:
+    first, _, last = network
+    if (
+        torch.is_grad_enabled()
+        or torch.compiler.is_compiling()
+        or torch.is_autocast_enabled("cpu")
+        or max(first.weight.shape) > MAX_WIDTH
+        or find_obstacle([inputs, first.weight, first.bias, last.weight, last.bias])
+    ):
+        return F.linear(silu(F.linear(inputs, first.weight, first.bias)), last.weight, last.bias)
+    weights: Tensor = fused_perceptron(inputs, first.weight.T, first.bias, last.weight.T, last.bias)
+    return weights

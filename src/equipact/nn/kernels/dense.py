@@ -4,9 +4,15 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
+import torch
+
 from equipact.nn.kernels.builder import Code, Floats, Int, Vector
 
 TILE_ROWS = 6  # times 2 or 4 vectors of sums, this fills 16 or 32 registers and leaves the operands
+# Tiles live on the stack. Beyond this the matrix products dominate, and torch's own are as fast.
+MAX_WIDTH = 512
+_TILE_BYTES = 24 * 1024  # of one array: it fits a first-level cache beside a matrix's columns
+_MAX_TILE = 96  # rows
 
 # By the float's size in bits: mantissa bits, exponent bias, and the degree at which the Taylor
 # series of exp on [-ln 2 / 2, ln 2 / 2] is good to the last bit.
@@ -26,6 +32,12 @@ class Matrix(NamedTuple):
     @property
     def transposed(self) -> "Matrix":
         return Matrix(self.start, self.column_stride, self.row_stride)
+
+
+def tile_size(width: int, dtype: torch.dtype) -> int:
+    """How many rows to take through a network at a time: a multiple of `TILE_ROWS`."""
+    fitting = _TILE_BYTES // (max(width, 1) * dtype.itemsize)
+    return max(min(fitting, _MAX_TILE) // TILE_ROWS, 2) * TILE_ROWS
 
 
 def matmul(

@@ -5,13 +5,12 @@ import torch
 from torch import Tensor
 
 from equipact.errors import InputError
+from equipact.nn.kernels.dense import MAX_WIDTH
 from equipact.nn.kernels.edge_mlp_kernels import EdgeMLP, backward_kernel, forward_kernel
 from equipact.nn.kernels.form_launch import run_kernels
 from equipact.nn.kernels.forms import Form, Layout, Path
 from equipact.nn.kernels.runtime import LIBRARY, checked_floats, checked_index, group_by
 
-# Tiles live on the stack. Beyond this the matrix products dominate, and torch's own are as fast.
-MAX_WIDTH = 512
 # Parts depend on the graph alone, so that any number of threads adds in the same order.
 _PART_EDGES = 512
 _MAX_PARTS = 32  # each has its own copy of the weights' gradient

@@ -17,11 +17,8 @@ from typing import NamedTuple
 import torch
 
 from equipact.nn.kernels.builder import Code, Floats, Int, Sum
-from equipact.nn.kernels.dense import TILE_ROWS, Matrix, matmul, sigmoid, silu, silu_and_slope
+from equipact.nn.kernels.dense import Matrix, matmul, sigmoid, silu, silu_and_slope, tile_size
 from equipact.nn.kernels.runtime import Kernel
-
-_TILE_BYTES = 24 * 1024  # of one array: it fits a first-level cache beside a matrix's columns
-_MAX_TILE = 96  # edges
 
 
 class EdgeMLP(NamedTuple):
@@ -49,8 +46,7 @@ class _Pass:
 
     def __init__(self, mlp: EdgeMLP, dtype: torch.dtype) -> None:
         self.mlp, self.code = mlp, Code(dtype)
-        fitting = _TILE_BYTES // (max(mlp.width, mlp.inputs) * dtype.itemsize)
-        self.size = max(min(fitting, _MAX_TILE) // TILE_ROWS, 2) * TILE_ROWS
+        self.size = tile_size(max(mlp.width, mlp.inputs), dtype)
         self.inputs = self.buffer(mlp.inputs)
         self.gates, self.scales = self.buffer(1), self.buffer(1)
         self.weights = self.unpacked(self.code.floats("weights"))

@@ -1,6 +1,9 @@
 """Compiling a kernel for this machine, and running it on torch's threads."""
 
 import ctypes
+import os
+import sys
+import threading
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -17,23 +20,23 @@ _SIGNATURE = (ctypes.c_int64, ctypes.c_int64, ctypes.c_void_p)
 
 LIBRARY = torch.library.Library("equipact", "FRAGMENT")
 
+# A fork waits for any compilation, or the child would inherit LLVM's lock with no one to free it.
+_COMPILING = threading.Lock()
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=_COMPILING.acquire,
+        after_in_parent=_COMPILING.release,
+        after_in_child=_COMPILING.release,
+    )
+
 
 class Kernel:
     """Machine code for a `Code`. It trusts its arguments, so the caller checks them."""
 
     def __init__(self, code: Code) -> None:
-        llvm = require("llvmlite.binding", "fast")
-        machine = _target_machine(llvm)
-        module = llvm.parse_assembly(code.text())
-        module.verify()
-        # The builder has vectorized and unrolled. All that is left is to put sums in registers.
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.add_simplify_cfg_pass()
-        passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions()))
-        self._engine = llvm.create_mcjit_compiler(module, machine)
-        self._engine.finalize_object()
-        address = self._engine.get_function_address("kernel")
+        with _COMPILING:
+            self._engine = _compiled(code)
+            address = self._engine.get_function_address("kernel")
         self._function = ctypes.CFUNCTYPE(None, *_SIGNATURE)(address)
         self._names = tuple(code.arguments)
 
@@ -48,6 +51,21 @@ class Kernel:
         grain = (end - begin) * _WORK_FOR_A_THREAD // work
         if parallel_for(begin, end, grain, self._function, arguments):
             raise RuntimeError("torch could not run a kernel on its threads.")
+
+
+def _compiled(code: Code) -> Any:
+    llvm = require("llvmlite.binding", "fast")
+    machine = _target_machine(llvm)
+    module = llvm.parse_assembly(code.text())
+    module.verify()
+    # The builder has vectorized and unrolled. All that is left is to put sums in registers.
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions()))
+    engine = llvm.create_mcjit_compiler(module, machine)
+    engine.finalize_object()
+    return engine
 
 
 def _target_machine(llvm: Any) -> Any:
@@ -77,7 +95,7 @@ def checked_floats(name: str, value: Tensor, shape: tuple[int, ...], dtype: torc
             f"{name} needs shape {shape} and the other operands' dtype, float32 or float64; "
             f"got {tuple(value.shape)} and {value.dtype}."
         )
-    return value.contiguous()
+    return _in_memory(name, value)
 
 
 def checked_index(name: str, index: Tensor, count: int, rows: int) -> Tensor:
@@ -86,11 +104,20 @@ def checked_index(name: str, index: Tensor, count: int, rows: int) -> Tensor:
         raise InputError(
             f"{name} needs {count} int64 values, got shape {tuple(index.shape)} and {index.dtype}."
         )
-    index = index.contiguous()
+    index = _in_memory(name, index)
     # Read as unsigned, a negative number is out of range too.
     if count and index.numpy().view("uint64").max() >= rows:
         raise InputError(f"{name} has a value that is out of range (0 to {rows - 1}).")
     return index
+
+
+def _in_memory(name: str, value: Tensor) -> Tensor:
+    """A tensor whose values lie in order at its address. Torch keeps zeros and signs lazily."""
+    if value._is_zerotensor():  # such as the gradient of `sgn`
+        return torch.zeros(value.shape, dtype=value.dtype, device=value.device)
+    if value.numel() and not value.untyped_storage().nbytes():
+        raise InputError(f"{name} has no storage. If it is sharded or offloaded, gather it first.")
+    return (value.resolve_neg() if value.is_neg() else value).contiguous()
 
 
 def group_by(index: Tensor, rows: int) -> dict[str, Tensor]:
