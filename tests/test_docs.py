@@ -15,6 +15,7 @@ SOURCES = [path for path in sorted(ROOT.glob("src/**/*.py")) if ">>>" in path.re
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 # Their blocks need trained runs, which the tests in tests/train and tests/ssl make.
 TESTED_ELSEWHERE = ("potential", "classifier", "encoder", "potentials", "self-supervised")
+TESTED_ELSEWHERE += ("masks",)
 
 
 def relative(path):

@@ -12,6 +12,7 @@ _EXTRAS = {
     "train": ("lightning_fabric", "filelock"),
     "atoms": ("ase", "vesin"),
     "vision": ("torchvision",),
+    "onnx": ("onnx", "onnxscript", "onnxruntime"),
 }
 
 

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 
@@ -50,6 +51,21 @@ def test_programs_give_the_runs_outputs_without_equipact():
             np.testing.assert_allclose(np.load(f"{name}.npy"), eq.load(name)(images), atol=1e-5)
     torch.export.load("classifier.pt2", extra_files=(extra := {"equipact.json": ""}))
     assert json.loads(extra["equipact.json"]) == {"shape": [3, 16, 16], "classes": ["0", "1"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [("classify", (1, 13, 12)), ("segment-volumes", (1, 5, 6, 7)), ("star-bands", (5, 8, 8))],
+)
+def test_onnx_gives_the_runs_outputs(name, shape):
+    size = ["--size", *map(str, shape[1:])]
+    assert run(["export", str(STORED / name), "--out", "model.onnx", *size]) == 0
+    session = onnxruntime.InferenceSession("model.onnx", providers=["CPUExecutionProvider"])
+    images = torch.rand(3, *shape) * (1 if name == "classify" else 600)
+    expected = eq.load(STORED / name)(images).detach()
+    np.testing.assert_allclose(session.run(None, {"image": images.numpy()})[0], expected, atol=1e-4)
+    facts = json.loads(session.get_modelmeta().custom_metadata_map["equipact.json"])
+    assert facts["shape"] == list(shape)
 
 
 @pytest.mark.parametrize(

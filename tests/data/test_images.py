@@ -215,7 +215,7 @@ def test_array_files(tmp_path, arrays):
         ({"x": STACK * np.nan}, "white level"),
         ({"x": STACK.reshape(2, -1)}, r"shape \(2, 390\)"),
         ({"x": COLOUR}, "For a single image"),
-        ({"x": STACK[:, :3]}, "1 or 3 channels"),
+        ({"x": STACK[:, :3]}, "first or last"),
         ({"x": STACK, "y": np.eye(2)}, "one-hot"),
         ({"x": STACK, "y": [0.5, 1]}, "whole numbers"),
         ({"x": STACK, "y": [1, 2], "classes": ["a", "b"]}, "the label 2"),

@@ -19,6 +19,8 @@ from tests.train.samples import qm9_text, write_molecules, write_particles
 
 STORED = Path(__file__).parent / "stored"
 GRAPH = {"features": 4, "layers": 2, "lr": 0.05, "optimizer": "adam"}
+BANDS = {"width": 2, "method": "equimod-published", "batch_size": 8}
+UNET = {"width": 2, "depth": 1}
 # folder: recipe, data file, settings. Between them they cover the five graph networks.
 RUNS = {
     "nbody": ("nbody", "particles.npz", GRAPH),
@@ -36,6 +38,10 @@ RUNS = {
     "rotated-digits": ("rotated-digits", "images.npz", {"width": 2}),
     "classify": ("classify", "images.npz", {"width": 2, "size": 12}),
     "star": ("star", "images.npz", {"width": 2, "method": "simclr", "size": 12, "batch_size": 8}),
+    "star-bands": ("star", "bands.npz", {**BANDS, "turn": 1, "vertical_flip": 0.5}),
+    "classify-volumes": ("classify", "volumes.npz", {"width": 2, "dim": 3, "spacing": (2, 1, 1)}),
+    "segment": ("segment", "masks.npz", UNET),
+    "segment-volumes": ("segment", "voxel-masks.npz", UNET),
 }
 
 
@@ -57,6 +63,11 @@ def write_data(folder):
     labels = np.arange(40) % 10
     splits = {"x_train": pixels[8:], "y_train": labels[8:], "x_test": pixels[:8]}
     np.savez(folder / "images.npz", **splits, y_test=labels[:8])
+    values = np.random.default_rng(1).normal(300, 100, (20, 5, 8, 8)).astype(np.float32)
+    np.savez(folder / "bands.npz", images=values)
+    np.savez(folder / "volumes.npz", images=values, labels=labels[:20] % 2)
+    np.savez(folder / "masks.npz", images=values, masks=values[:, 0] > 300)
+    np.savez(folder / "voxel-masks.npz", images=values, masks=values > 300)
 
 
 def store(name, scratch):

@@ -11,8 +11,9 @@ import equipact as eq
 from equipact.errors import InputError
 from equipact.train import evaluate, open_run, predict, train
 from equipact.train.configs.images import ClassifyConfig, RotatedDigitsConfig
-from equipact.train.recipes.classifier import rotated, scores
+from equipact.train.recipes.classifier import scores
 from equipact.train.recipes.classify import Classify
+from equipact.train.recipes.image_augmentation import _resampled, rotated
 from equipact.train.recipes.rotated_digits import RotatedDigits
 
 pytestmark = pytest.mark.usefixtures("no_curve")
@@ -101,7 +102,7 @@ def test_rotated_digits_reports_the_defect(tmp_path, digits, model, invariant):
     settings = {"model": model, "width": 2, "steps": 2, "rotate": True, "flip": True}
     test = train("rotated-digits", tmp_path / "run", data=digits, **settings, **QUICK)["test"]
     assert (test["defect"] < 1e-5) == invariant
-    assert set(test) == {"error", "nll", "ece", "defect", "changed"}
+    assert {"error", "nll", "ece", "defect", "changed", "recall/3"} <= set(test)
 
 
 def test_the_digits_depend_on_neither_the_seed_nor_their_number(digits):
@@ -119,7 +120,7 @@ def test_turning_and_shifting_agree_with_scipy():
     x = torch.rand(1, 1, 9, 14, dtype=torch.float64)
     expected = ndimage.rotate(x[0, 0], -30, reshape=False, order=1, mode="grid-constant")
     np.testing.assert_allclose(rotated(x, torch.tensor([math.pi / 6]))[0, 0], expected, atol=1e-5)
-    shifted = rotated(x, torch.zeros(1), torch.tensor([[2, 1]]))
+    shifted = _resampled(x, torch.eye(2)[None], torch.tensor([[2, 1]]), "bilinear", "zeros")
     np.testing.assert_allclose(shifted[0, 0], ndimage.shift(x[0, 0], (1, 2), order=0), atol=1e-5)
 
 

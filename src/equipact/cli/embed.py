@@ -47,17 +47,17 @@ def embed(
     check_out(out, overwrite, data)
 
     from equipact import ssl
-    from equipact.data import read_images
     from equipact.ssl.evaluation.features import write_features
     from equipact.ssl.model.encoders import feature_width
+    from equipact.ssl.model.learner import channels_of
     from equipact.train.encoders import open_encoders
     from equipact.train.storage import replacing
 
     [opened] = open_encoders([run], device, weights, [encoder] if encoder else [])
-    side = opened.size if size is None else size
+    side, channels = opened.size if size is None else size, channels_of(opened.encoder)
     with showing_progress():
-        images = read_images(data, size=side, channels=3, dataset=dataset)
-        width = feature_width(opened.encoder, 3, side)
+        images = opened.read(data, size=side, channels=channels, dataset=dataset)
+        width = feature_width(opened.encoder, channels, side)
         features = ssl.embed(opened.encoder, images)
     out.parent.mkdir(parents=True, exist_ok=True)
     with replacing(out) as partial:

@@ -1,24 +1,36 @@
 """`equipact export`."""
 
 from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
 
 from equipact.cli.flags import Switch
 from equipact.data.run_files import check_out
-from equipact.errors import InputError, check_suffix
+from equipact.errors import InputError, check_suffix, require_extras
 
 
-def export(run: Path, *, out: Path, encoder: str | None = None, overwrite: Switch = False) -> None:
-    """Write a trained image classifier or encoder in a form that needs no Equipact.
+def export(
+    run: Path,
+    *,
+    out: Path,
+    encoder: str | None = None,
+    size: Annotated[tuple[int, ...], Parameter(consume_multiple=True, negative=())] = (),
+    overwrite: Switch = False,
+) -> None:
+    """Write a trained image classifier, segmenter or encoder in a form that needs no Equipact.
 
     Parameters
     ----------
     run
         The run folder.
     out
-        The file to write. A .pt2 file is the whole model, for torch.export.load. An encoder can
-        also be its backbone's state dict, as .safetensors, .pt or .pth.
+        The file to write. The whole model is a .pt2 file, for torch.export.load, or an .onnx file.
+        An encoder can also be its backbone's state dict, as .safetensors, .pt or .pth.
     encoder
         Run this file.py:factory, for a run that was trained with it.
+    size
+        The sides of the inputs that it takes. By default the run's, or a segmenter's tile.
     overwrite
         Replace the output if it exists.
     """
@@ -31,9 +43,11 @@ def export(run: Path, *, out: Path, encoder: str | None = None, overwrite: Switc
             f"{run} is a run of {record.recipe_name}, and only image classifiers and encoders can "
             "be exported. Use this one through equipact predict, or eq.load in Python."
         )
-    check_suffix(out, ".pt2", *((".safetensors", ".pt", ".pth") if is_encoder else ()))
+    check_suffix(out, ".pt2", ".onnx", *((".safetensors", ".pt", ".pth") if is_encoder else ()))
     check_out(out, overwrite)
+    if out.suffix.lower() == ".onnx":
+        require_extras("onnx")
 
     from equipact.train.export import export_run
 
-    print(f"Wrote {out}. {export_run(record, out, encoder)}.")
+    print(f"Wrote {out}. {export_run(record, out, encoder, size)}.")

@@ -104,7 +104,8 @@ def predict(
     data
         The inputs. They need no labels.
     out
-        The file to write: .csv, or for structures also .xyz or .extxyz.
+        The file to write: .csv, or for structures also .xyz or .extxyz. For masks, a folder, or
+        for one image a .png, .tif, .nii.gz or .npy file.
     device
         Where the model runs, such as cuda.
     overwrite

@@ -10,10 +10,11 @@ if TYPE_CHECKING:
     from equipact.data.image_set import ImageSet
     from equipact.data.image_sources import read_images
     from equipact.data.images import read_image
+    from equipact.data.rasters import read_volume
     from equipact.data.structure import Structure
     from equipact.data.structures import read_structures
 
-__all__ = ["ImageSet", "Structure", "read_image", "read_images", "read_structures"]
+__all__ = ["ImageSet", "Structure", "read_image", "read_images", "read_structures", "read_volume"]
 
 _HOME = {
     "ImageSet": "image_set",
@@ -21,6 +22,7 @@ _HOME = {
     "read_image": "images",
     "read_images": "image_sources",
     "read_structures": "structures",
+    "read_volume": "rasters",
 }
 
 

@@ -22,6 +22,8 @@ from equipact.data.keys import (
     structure_value,
     takes_atoms,
 )
+from equipact.data.nifti import NIFTI_SUFFIXES
+from equipact.data.rasters import read_volume, suffix_of
 from equipact.data.structure import Structure
 from equipact.data.structures import read_structures
 from equipact.errors import InputError, suggest
@@ -47,6 +49,8 @@ def read_files(
             yield arrays
         elif path.suffix.lower() in IMAGE_SUFFIXES:
             yield _square(read_image(path)[None], size)
+        elif suffix_of(path) in NIFTI_SUFFIXES:
+            yield read_volume(path)[None]
         else:
             yield from (s.to_atoms() for s in itertools.islice(read_structures(path), frames))
 

@@ -11,26 +11,27 @@ from torch import Tensor
 
 from equipact.data.arrays import read_arrays
 from equipact.data.image_set import SPLIT_NAMES, SPLITS, UNLABELLED, ImageSet, number_classes
-from equipact.data.images import Shape, check_white, fit
+from equipact.data.images import Shape, check_white, fit, is_photo
 from equipact.data.overlap import fingerprint
+from equipact.data.rasters import WHITE, channel_axes, channels_first, shape_text
 from equipact.data.stated_splits import split_array
 from equipact.errors import InputError
+from equipact.utils.notices import notify
 
 _ROLES = {
     **dict.fromkeys(("images", "image", "imgs", "x", "data"), "images"),
     **dict.fromkeys(("labels", "label", "y", "targets", "target"), "labels"),
 }
-_WHITE = {"uint8": 255, "uint16": 65_535}
 
 
 @dataclass(frozen=True)
 class _ArrayStore:
-    """Images (N, C, H, W) in memory, in the type that they were stored in."""
+    """Images (N, C, ...) in memory, in the type that they were stored in."""
 
     values: np.ndarray
 
     def read(self, rows: np.ndarray, shape: Shape) -> Tensor:
-        white = _WHITE.get(self.values.dtype.name, 1)
+        white = WHITE.get(self.values.dtype.name, 1)
         batch = torch.from_numpy(self.values[rows].astype(np.float32, order="C")) / white
         return batch if batch.shape[1:] == shape else torch.stack([fit(x, shape) for x in batch])
 
@@ -38,7 +39,7 @@ class _ArrayStore:
         return fingerprint(self.values[row])
 
 
-def read_array_file(path: Path) -> ImageSet:
+def read_array_file(path: Path, dim: int | None = None) -> ImageSet:
     """Read the images of an .npz, .npy or .safetensors file."""
     arrays = read_arrays(path)
     keys = _find_keys(path, arrays)
@@ -48,7 +49,7 @@ def read_array_file(path: Path) -> ImageSet:
     for (split, role), key in keys.items():
         if role != "images":
             continue
-        images.append(_as_images(arrays[key], f"{path}: {key}"))
+        images.append(_as_images(arrays[key], f"{path}: {key}", dim))
         if (images[-1].shape[1:], images[-1].dtype) != (images[0].shape[1:], images[0].dtype):
             raise InputError(f"{path}: {key} differs in size or type from the other images.")
         count, partner = len(images[-1]), keys.get((split, "labels"))
@@ -65,7 +66,7 @@ def read_array_file(path: Path) -> ImageSet:
     pixels = np.concatenate(images) if len(images) > 1 else images[0]
     found = ImageSet(
         _ArrayStore(pixels),
-        (pixels.shape[1], pixels.shape[2], pixels.shape[3]),
+        pixels.shape[1:],
         np.arange(len(pixels)),
         np.array(names, dtype=object),
         np.array(splits),
@@ -103,24 +104,38 @@ def _find_keys(path: Path, arrays: dict[str, np.ndarray]) -> dict[tuple[str, str
     return keys
 
 
-def _as_images(array: np.ndarray, place: str) -> np.ndarray:
-    shape = array.shape
-    if array.ndim == 3 and shape[2] > 4:  # Else it is one image with its channels last.
-        array = array[..., None]
-    if (
-        array.ndim != 4
-        or not array.size
-        or (array.shape[1] in (1, 3)) == (array.shape[3] in (1, 3))
-    ):
+def _as_images(array: np.ndarray, place: str, dim: int | None) -> np.ndarray:
+    """Return (N, C, H, W) or (N, C, D, H, W)."""
+    shape = array.shape[1:]
+    axes = channel_axes(shape) if array.ndim in (3, 4, 5) and array.size else []
+    axes = [axis for axis in axes if dim in (None, len(shape) - (axis is not None))]
+    is_one_image = array.ndim == 3 and shape[-1] <= 4
+    is_open = axes[:2] in ([0, -1], [-1, 0]) and (
+        shape[0] == shape[-1] or {shape[0], shape[-1]} == {1, 3}
+    )
+    if is_open:
         raise InputError(
-            f"{place} has shape {shape}. Images are (N, H, W), or (N, H, W, C) or (N, C, H, W) "
-            "with 1 or 3 channels. For a single image, save image[None]."
+            f"{place} has shape {array.shape}, so its channels may be first or last. Crop the "
+            "images by a pixel, or save them as TIFF files."
+        )
+    if not axes or is_one_image:
+        raise InputError(
+            f"{place} has shape {array.shape}. Images are (N, H, W), (N, H, W, C) or (N, C, H, W), "
+            "and volumes have D before H. For a single image, save image[None]."
         )
     if array.dtype.kind not in "biuf":
         raise InputError(f"{place} holds {array.dtype}, not pixels.")
-    if array.dtype.name not in _WHITE:
-        check_white(float(array.min()), float(array.max()), f"{place} ({array.dtype})")
-    return np.moveaxis(array, 3, 1) if array.shape[3] in (1, 3) else array
+    images = channels_first(array, axes[0], 1)
+    if is_photo(images.shape[1:]):
+        if array.dtype.name not in WHITE:
+            check_white(float(array.min()), float(array.max()), f"{place} ({array.dtype})")
+    elif not np.isfinite(array).all():
+        raise InputError(f"{place} has NaN or infinite values. Fill them with a number.")
+    elif len(axes) > 1 and (len(images[0]) not in (1, 3) or axes[0] is None):
+        other = " If they are volumes, give --dim 3." * (images.ndim == 4 and dim is None)
+        sides = shape_text(images.shape[2:])
+        notify(f"{place} is read as {len(images[0])} channel(s) of {sides}.{other}")
+    return images
 
 
 def _as_labels(array: np.ndarray, count: int, classes: list[str], place: str) -> list[str | None]:

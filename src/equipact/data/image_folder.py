@@ -1,17 +1,27 @@
-"""Folders of image files: `class/a.jpg`, `train/class/a.jpg`, or no labels at all."""
+"""Folders of images or volumes: `class/a.jpg`, `train/class/a.jpg`, or no labels at all."""
 
 import hashlib
 import os
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from equipact.data.image_set import CROPPED, SPLIT_NAMES, ImageSet, common_shape, number_classes
+from equipact.data.arrays import ARRAY_SUFFIXES
+from equipact.data.image_set import (
+    CROPPED,
+    SPLIT_NAMES,
+    ImageSet,
+    common_shape,
+    is_cropped,
+    number_classes,
+)
 from equipact.data.images import (
     IMAGE_SUFFIXES,
     Decoded,
@@ -20,15 +30,20 @@ from equipact.data.images import (
     check_white,
     decode,
     fit,
+    is_photo,
 )
-from equipact.data.run_files import belongs_to_run
-from equipact.errors import InputError
+from equipact.data.nifti import NIFTI_SUFFIXES
+from equipact.data.rasters import read_raster, suffix_of
+from equipact.data.segmentation import Name, paired_masks
+from equipact.data.tiff import TIFF_SUFFIXES
+from equipact.data.walk import is_picture, raster_files
+from equipact.errors import InputError, MissingExtraError
 from equipact.utils.notices import notify
 from equipact.utils.progress import track
 
 CACHE_BYTES = 2**29
 
-_HIDDEN = (".", "__MACOSX", "@eaDir", "$RECYCLE.BIN")
+_LEAST_MASK_SHARE = 0.25
 _UNLABELLED = re.compile("unlabell?ed", re.IGNORECASE)
 _MISREAD = (
     "this run was trained by an earlier release, which misread such a TIFF's bands, pages or bits. "
@@ -41,7 +56,7 @@ class _Files:
     """Reads files when they are asked for, and keeps the first `CACHE_BYTES` of the results."""
 
     paths: list[Path]
-    legacy: bool = False
+    decode: Callable[[Path, int], Decoded]
     kept: dict[tuple[int, Shape], Tensor] = field(default_factory=dict)
     kept_bytes: int = 0
 
@@ -54,28 +69,38 @@ class _Files:
     def _read_one(self, row: int, shape: Shape) -> Tensor:
         if (row, shape) in self.kept:
             return self.kept[row, shape]
-        pixels = fit(decode(self.paths[row], 4 * max(shape[1:]), legacy=self.legacy).pixels, shape)
+        pixels = fit(self.decode(self.paths[row], 4 * max(shape[1:])).pixels, shape)
         if self.kept_bytes + pixels.nbytes <= CACHE_BYTES:
             self.kept[row, shape] = pixels
             self.kept_bytes += pixels.nbytes
         return pixels
 
 
-def read_folder(path: Path, channels: int | None = None, *, legacy: bool = False) -> ImageSet:
+def read_folder(
+    path: Path, channels: int | None = None, dim: int | None = None, *, legacy: bool = False
+) -> ImageSet:
     """List a folder's images, or one file. Each is decoded once now, to find the unreadable."""
-    root, found = (path, _walk(path)) if path.is_dir() else (path.parent, [path])
+    root = path if path.is_dir() else path.parent
+    found, has_masks = _listed(root, dim) if path.is_dir() else ([path], False)
+    read = partial(_decode, dim=dim, legacy=legacy)
+    if not found and dim == 3:
+        raise InputError(f"{path} holds no volumes: NIfTI files, TIFF stacks, or npy or npz files.")
     if not found:
         raise InputError(f"{path} holds no images ({', '.join(IMAGE_SUFFIXES[:3])} and the like).")
-    files, shapes, skipped = [], [], []
+    files, shapes, skipped, spacings = [], [], [], set()
     noted: defaultdict[str, list[Path]] = defaultdict(list)
     for file in track(found, "Reading images", len(found)):
         try:
-            image = decode(file, 1, legacy=legacy)
+            image = read(file, 1)
+        except MissingExtraError:
+            raise
         except InputError as error:
             skipped.append(str(error))
             continue
-        check_white(image.pixels.min().item(), image.pixels.max().item(), file)
+        if is_photo(image.shape):
+            check_white(image.pixels.min().item(), image.pixels.max().item(), file)
         files.append(file)
+        spacings |= {image.spacing} if image.spacing else set()
         shapes.append(image.shape)
         for note in [_MISREAD] if legacy and _is_misread(file, image) else set(image.notes):
             noted[note].append(file)
@@ -84,45 +109,73 @@ def read_folder(path: Path, channels: int | None = None, *, legacy: bool = False
     for message in skipped:
         notify(f"Skipped: {message}")
     shape = common_shape(shapes, channels)
-    for file, (own, height, width) in zip(files, shapes, strict=True):
+    for file, (own, *sides) in zip(files, shapes, strict=True):
         for note in channel_notes(own, shape[0], file):
             noted[note].append(file)
-        if height * shape[2] != width * shape[1]:
+        if is_cropped(sides, shape[1:]):
             noted[CROPPED].append(file)
     for note, (first, *others) in noted.items():
         notify(f"{first}{f' and {len(others):,} more' if others else ''}: {note}")
     names = [Path(os.fsencode(file.relative_to(root)).decode(errors="replace")) for file in files]
-    splits, classes = _layout(root, [name.parts[:-1] for name in names])
+    if has_masks:
+        splits = [Name.of(name).split for name in names]
+        classes: list[str | None] = [None] * len(names)
+    else:
+        splits, classes = _layout(root, [name.parts[:-1] for name in names])
     return ImageSet(
-        _Files([file.absolute() for file in files], legacy),
+        _Files([file.absolute() for file in files], read),
         shape,
         np.arange(len(files)),
         np.array([name.as_posix() for name in names], dtype=object),
         np.array(splits),
         *number_classes(classes),
         tuple(skipped),
+        tuple(sorted(spacings)),
     )
 
 
 def _is_misread(file: Path, image: Decoded) -> bool:
-    if file.suffix.lower() not in (".tif", ".tiff"):
+    if file.suffix.lower() not in TIFF_SUFFIXES:
         return False
     whole = decode(file)
     return whole.shape != image.shape or not torch.allclose(whole.pixels, image.pixels, atol=1e-4)
 
 
-def _walk(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
-    if (real := folder.resolve()) in above:  # A link back to a folder that holds it.
-        return []
-    found = []
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if entry.name.startswith(_HIDDEN):
-            continue
-        if entry.is_dir():
-            found += _walk(Path(entry), above | {real})
-        elif entry.name.lower().endswith(IMAGE_SUFFIXES) and not belongs_to_run(Path(entry)):
-            found.append(Path(entry))
-    return found
+def _listed(root: Path, dim: int | None) -> tuple[list[Path], bool]:
+    """Return a folder's files of one kind without their masks, and whether there were masks."""
+    found = raster_files(root)
+    # Arrays beside pictures are usually results, such as features.
+    kinds = [
+        [file for file in found if suffix_of(file) in suffixes]
+        for suffixes in (
+            NIFTI_SUFFIXES,
+            TIFF_SUFFIXES if dim == 3 else IMAGE_SUFFIXES,
+            ARRAY_SUFFIXES,
+        )
+    ]
+    files = max(kinds[:2], key=len) or kinds[2]
+    if others := [file for kind in kinds[:2] if kind is not files for file in kind]:
+        notify(f"Skipped: {len(others):,} file(s) of another kind, such as {others[0]}.")
+    masks = paired_masks(root, files)
+    # A class may be called mask, but its files would not be named as nearly all the others are.
+    if len(masks) < _LEAST_MASK_SHARE * len(files) or not masks:
+        return files, False
+    notify(
+        f"{root} holds images with masks, such as {min(masks)}. The masks are left out, and are "
+        "no class. To learn them, use: equipact train segment"
+    )
+    return [file for file in files if file not in masks], True
+
+
+def _decode(file: Path, least: int, *, dim: int | None, legacy: bool) -> Decoded:
+    if is_picture(file) and dim != 3:
+        return decode(file, least, legacy=legacy)
+    raster = read_raster(file)
+    pixels, notes = raster.tensor(raster.arranged(dim)), list(raster.notes)
+    if dim is None and len(raster.layouts) == 3 and not is_photo(pixels.shape):
+        kind, other = ("volumes", 2) if pixels.ndim == 4 else ("the bands of images", 3)
+        notes.append(f"arrays with three axes are read as {kind}. If not, give --dim {other}.")
+    return Decoded(pixels, tuple(pixels.shape), notes, raster.spacing)
 
 
 def _layout(root: Path, folders: list[tuple[str, ...]]) -> tuple[list[str], list[str | None]]:

@@ -41,6 +41,7 @@ class ImageSet:
 
     `labels` index `classes`, and are -1 where an image has none. `names` are paths within the
     folder, or positions in an array. `skipped` holds a message for each unreadable file.
+    `spacings` are the (z, y, x) voxel sizes that the files of volumes state.
     """
 
     store: Store
@@ -51,12 +52,16 @@ class ImageSet:
     labels: np.ndarray
     classes: tuple[str, ...]
     skipped: tuple[str, ...] = ()
+    spacings: tuple[tuple[float, ...], ...] = ()
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def batch(self, indices: Sequence[int] | np.ndarray) -> dict[str, Tensor]:
-        """Return "image", float32 (N, *shape) in [0, 1], and "label", int64 (N,)."""
+        """Return "image", float32 (N, *shape), and "label", int64 (N,).
+
+        Grey and colour images lie in [0, 1]. Volumes and other bands keep signed and real values.
+        """
         return {
             "image": self.store.read(self.rows[indices], self.shape),
             "label": torch.from_numpy(self.labels[indices]),
@@ -86,18 +91,21 @@ class ImageSet:
         return self.subset(self.labels != UNLABELLED)
 
     def resized(self, size: int | Sequence[int] | None = None, channels: int | None = None) -> Self:
-        """Serve the images scaled and cropped about their centre to a side, or (height, width)."""
-        height, width = (size, size) if isinstance(size, int) else size or self.shape[1:]
+        """Serve the images scaled and cropped about their centre to a side, or to all sides."""
+        own = self.shape[1:]
+        sides = (size,) * len(own) if isinstance(size, int) else tuple(size or own)
+        if len(sides) != len(own):
+            raise InputError(f"These images have {len(own)} sides, but the size is {size}.")
         if channels is not None and channels < 1:
             raise InputError(f"channels must be 1 or more, got {channels}.")
-        if size is not None and not 1 <= min(height, width) <= max(height, width) <= MAX_SIDE:
+        if size is not None and not 1 <= min(sides) <= max(sides) <= MAX_SIDE:
             raise InputError(f"An image's side must be from 1 to {MAX_SIDE} pixels, got {size}.")
         notes = channel_notes(self.shape[0], channels or self.shape[0], "Each image")
-        if height * self.shape[2] != width * self.shape[1]:
+        if is_cropped(own, sides):
             notes.append(CROPPED)
         for note in notes:
             notify(f"In images of {' x '.join(map(str, self.shape))}, {note}")
-        return replace(self, shape=(channels or self.shape[0], height, width))
+        return replace(self, shape=(channels or self.shape[0], *sides))
 
     def with_classes(self, classes: Sequence[str]) -> Self:
         """Number the labels by another list of classes, such as a trained model's."""
@@ -146,7 +154,10 @@ def concatenate(parts: Sequence[ImageSet], classes: Sequence[str]) -> ImageSet:
     )
     skipped = tuple(dict.fromkeys(message for part in sets for message in part.skipped))
     rows = np.arange(len(names))
-    return ImageSet(_Joined(sets), shape, rows, names, splits, labels, tuple(classes), skipped)
+    spacings = tuple(spacing for part in sets for spacing in part.spacings)
+    return ImageSet(
+        _Joined(sets), shape, rows, names, splits, labels, tuple(classes), skipped, spacings
+    )
 
 
 def number_classes(names: Sequence[str | None]) -> tuple[np.ndarray, tuple[str, ...]]:
@@ -161,9 +172,15 @@ def number_classes(names: Sequence[str | None]) -> tuple[np.ndarray, tuple[str, 
 
 def common_shape(shapes: Sequence[Shape], channels: int | None = None) -> Shape:
     """The most channels of any image; the size that all share, or else the median shorter side."""
+    if len({len(shape) for shape in shapes}) > 1:
+        raise InputError("Some of these are images and some are volumes. Give one kind, or --dim.")
     table = np.array(shapes)
     channels = channels or int(table[:, 0].max())
     if (table[:, 1:] == table[0, 1:]).all():
-        return channels, shapes[0][1], shapes[0][2]
-    side = int(np.median(table[:, 1:].min(axis=1)))
-    return channels, side, side
+        return channels, *shapes[0][1:]
+    return channels, *[int(np.median(table[:, 1:].min(axis=1)))] * (table.shape[1] - 1)
+
+
+def is_cropped(own: Sequence[int], sides: Sequence[int]) -> bool:
+    """Whether the two have different proportions."""
+    return any(a * sides[0] != b * own[0] for a, b in zip(own, sides, strict=True))

@@ -24,7 +24,7 @@ IMAGE_SUFFIXES = (
 )
 MAX_PIXELS = 64_000_000
 
-Shape = tuple[int, int, int]
+Shape = tuple[int, ...]  # (C, H, W), or (C, D, H, W)
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -39,6 +39,7 @@ class Decoded:
     pixels: Tensor
     shape: Shape
     notes: list[str]
+    spacing: tuple[float, ...] | None = None
 
 
 def read_image(path: str | os.PathLike[str], *, channels: int | None = None) -> Tensor:
@@ -55,17 +56,19 @@ def read_image(path: str | os.PathLike[str], *, channels: int | None = None) -> 
     return fit(image.pixels, (channels or own, height, width))
 
 
-def decode(path: Path, least: int | None = None, *, legacy: bool = False) -> Decoded:
+def decode(
+    path: Path, least: int | None = None, *, legacy: bool = False, signed: bool = False
+) -> Decoded:
     """With `least`, a JPEG is decoded faster, at a smaller scale, down to that many pixels.
 
-    `legacy` gives a TIFF to Pillow, as for the runs of release 0.1.
+    `legacy` gives a TIFF to Pillow, as for the runs of release 0.1. `signed` is `read_tiff`'s.
     """
     notes: list[str] = []
     try:
         with warnings.catch_warnings(action="ignore"), path.open("rb") as stream:
             if stream.peek(4)[:4] in _TIFF_STARTS and not legacy:
                 with suppress(NotImplementedError):  # Pillow converts Lab and plain YCbCr.
-                    pixels = torch.from_numpy(read_tiff(path, MAX_PIXELS, notes))
+                    pixels = torch.from_numpy(read_tiff(path, MAX_PIXELS, notes, signed=signed))
                     return Decoded(pixels, (len(pixels), pixels.shape[1], pixels.shape[2]), notes)
             # Given a name, Pillow scrambles a sideways grey TIFF.
             with Image.open(stream, formats=_FORMATS) as file:
@@ -119,6 +122,11 @@ def channel_notes(own: int, wanted: int, place: object) -> list[str]:
     raise InputError(f"{place} has {own} band(s) or page(s), where {wanted} are needed.")
 
 
+def is_photo(shape: Shape) -> bool:
+    """Whether this is a grey or colour image. Others hold measurements, which have no white."""
+    return len(shape) == 3 and shape[0] in (1, 3)
+
+
 def check_white(low: float, high: float, place: object) -> None:
     """Refuse numbers that are not pixels from 0 to 1, but for what resampling may have left."""
     if not -0.01 <= low <= high <= 1.01:
@@ -148,19 +156,33 @@ def as_pixels(picture: Image.Image) -> Tensor:
 
 
 def fit(pixels: Tensor, shape: Shape) -> Tensor:
-    """Scale and crop (C, H, W) about its centre, with antialiasing, and match the channels.
+    """Scale and crop (C, ...) about its centre, with antialiasing, and match the channels.
 
     For a square shape this commutes with flips and quarter turns, whatever the parity of H - W.
     """
-    channels, height, width = shape
+    channels, *sides = shape
     if (len(pixels), channels) == (3, 1):
-        pixels = torch.einsum("chw,c->hw", pixels, pixels.new_tensor(_LUMA))[None]
+        pixels = torch.einsum("c...,c->...", pixels, pixels.new_tensor(_LUMA))[None]
     elif len(pixels) > channels:
         pixels = pixels.mean(0, keepdim=True) if channels == 1 else pixels[:channels]
-    if pixels.shape[1:] != (height, width):
+    if list(pixels.shape[1:]) != sides and len(sides) == 3:
+        pixels = _fit_volume(pixels, sides)
+    elif list(pixels.shape[1:]) != sides:
+        height, width = sides
         planes = [
             ImageOps.fit(Image.fromarray(plane), (width, height), Image.Resampling.BILINEAR)
             for plane in pixels.numpy()
         ]
         pixels = torch.from_numpy(np.stack([np.asarray(plane) for plane in planes]))
     return pixels.expand(shape).contiguous()
+
+
+def _fit_volume(voxels: Tensor, sides: list[int]) -> Tensor:
+    """What Pillow does for an image: a triangle filter, as wide as an output voxel if larger."""
+    step = min(own / side for own, side in zip(voxels.shape[1:], sides, strict=True))
+    for own, side in zip(voxels.shape[1:], sides, strict=True):
+        sources = torch.arange(own)[:, None] - (own - 1) / 2
+        targets = (torch.arange(side) - (side - 1) / 2) * step
+        weights = (1 - (sources - targets).abs() / max(step, 1)).clamp(min=0)
+        voxels = voxels.movedim(1, -1) @ (weights / weights.sum(0))
+    return voxels

@@ -12,11 +12,12 @@ WEIGHTS = "weights.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
 HISTORY = "metrics.csv"
 CURVE = "curve.png"
+EXAMPLES = "examples.png"
 METRICS = "metrics.json"
 AUDIT = "audit.json"
 AUDIT_PAGE = "audit.html"
 TENSORBOARD = "tensorboard"
-RESULTS = (METRICS, AUDIT, AUDIT_PAGE, CURVE)
+RESULTS = (METRICS, AUDIT, AUDIT_PAGE, CURVE, EXAMPLES)
 # The record comes last, so that a folder that is cleared halfway is still known as a run.
 FILES = (CHECKPOINT, WEIGHTS, *RESULTS, HISTORY, TENSORBOARD, CONTRACT, CONFIG, RECORD)
 

@@ -10,16 +10,20 @@ from equipact.data import run_files as files
 from equipact.data.elements import symbols_of
 from equipact.data.paths import paths_of
 from equipact.errors import InputError
-from equipact.render import Block, Code, Document, Facts, Heading, Paragraph, Picture
+from equipact.render import Block, Code, Document, Facts, Heading, Paragraph, Picture, Table
 from equipact.train.run import Run, open_run, resume_command
 from equipact.train.storage import FORMAT, read_json
 from equipact.user_code import file_in, with_file
+
+MOST_CLASSES_SHOWN = 20
 
 
 def describe_result(folder: Path, metrics: Mapping[str, Any]) -> Document:
     """Summarise what `train` returned."""
     facts = [("trained", _length(metrics)), *_held_out(metrics), _symmetry(metrics["audit"])]
-    blocks: list[Block] = [Facts(facts)]
+    blocks: list[Block] = [Facts(facts), *_by_class(metrics["test"])]
+    if (folder / files.EXAMPLES).is_file():
+        blocks.append(Paragraph(f"{folder / files.EXAMPLES} shows some results."))
     if not metrics["finished"]:
         blocks.append(Paragraph(f"--max-minutes ran out. To resume, run: {resume_command(folder)}"))
     return Document(f"{metrics['recipe']}: {folder}", blocks)
@@ -32,7 +36,7 @@ def describe_evaluation(folder: Path, result: Mapping[str, Any]) -> Document:
         *_values("", result["test"], result["units"]),
         _symmetry(result["audit"]),
     ]
-    return Document(f"{result['recipe']}: {folder}", [Facts(facts)])
+    return Document(f"{result['recipe']}: {folder}", [Facts(facts), *_by_class(result["test"])])
 
 
 def model_card(folder: Path) -> tuple[Document, dict[str, Any]]:
@@ -52,6 +56,8 @@ def model_card(folder: Path) -> tuple[Document, dict[str, Any]]:
         Facts([*_subject(run, settings, metrics), ("trained", _length(metrics))]),
         Heading("Accuracy"),
         Facts(_held_out(metrics) or [("held-out data", "none, so accuracy was not measured")]),
+        *_by_class(metrics["test"]),
+        *_picture(run.folder / files.EXAMPLES, "Some results"),
         Heading("Symmetry"),
         Facts([_symmetry(metrics["audit"])]),
         *([Code(contract.to_toml())] if contract else []),
@@ -62,10 +68,9 @@ def model_card(folder: Path) -> tuple[Document, dict[str, Any]]:
             "or of forces, the rollout command measures those."
         ),
         Heading("Training"),
+        *_picture(run.folder / files.CURVE, "Learning curve"),
+        Code(tomli_w.dumps({"recipe": run.recipe_name, **settings})),
     ]
-    if (curve := run.folder / files.CURVE).is_file():
-        blocks.append(Picture(curve.read_bytes(), "Learning curve"))
-    blocks.append(Code(tomli_w.dumps({"recipe": run.recipe_name, **settings})))
     facts = {
         "format": FORMAT,
         **metrics,
@@ -80,9 +85,10 @@ def model_card(folder: Path) -> tuple[Document, dict[str, Any]]:
 def _subject(
     run: Run, settings: Mapping[str, Any], metrics: Mapping[str, Any]
 ) -> list[tuple[str, str]]:
+    model = settings.get("backbone") or settings.get("model", "network")
     facts = [
         ("recipe", run.recipe_name),
-        ("model", f"{settings.get('model', 'network')}, {metrics['parameters']:,} parameters"),
+        ("model", f"{model}, {metrics['parameters']:,} parameters"),
         ("samples", ", ".join(f"{n:,} {split}" for split, n in run.data["sizes"].items())),
         *((name, f"{settings[name]}, SHA-256 {d[:16]}") for name, d in run.data["sha256"].items()),
     ]
@@ -97,7 +103,42 @@ def _subject(
 
 def describe_classes(classes: Sequence[str]) -> str:
     """Name the first classes, so that a folder that was laid out wrongly shows at once."""
-    return f"{len(classes):,} classes ({', '.join(classes[:10])}{', ...' * (len(classes) > 10)})"
+    return f"{len(classes):,} classes ({_listed(classes)})"
+
+
+def _picture(path: Path, caption: str) -> list[Block]:
+    return [Picture(path.read_bytes(), caption)] if path.is_file() else []
+
+
+def _by_class(values: Mapping[str, Any]) -> list[Block]:
+    """Tabulate metrics such as "recall/cat", and name the classes that were never predicted."""
+    rows: dict[str, dict[str, Any]] = {}
+    for name, slash, label in (key.partition("/") for key in values):
+        if slash:
+            rows.setdefault(label, {})[name] = values[f"{name}/{label}"]
+    if not rows:
+        return []
+    columns = list(dict.fromkeys(key.partition("/")[0] for key in values if "/" in key))
+    worst = set(sorted(rows, key=lambda label: rows[label].get("recall", 2))[:MOST_CLASSES_SHOWN])
+    table = [
+        [label, *(_cell(row.get(name), is_count=place < 2) for place, name in enumerate(columns))]
+        for label, row in rows.items()
+        if label in worst
+    ]
+    blocks: list[Block] = [Table(["class", *columns], table)]
+    if len(worst) < len(rows):
+        blocks.append(Paragraph(f"These {len(worst)} have the lowest recall. The JSON has all."))
+    if missed := [label for label, row in rows.items() if "recall" in row and not row["predicted"]]:
+        blocks.append(Paragraph(f"Never predicted: {_listed(missed)}."))
+    return blocks
+
+
+def _cell(value: float | None, *, is_count: bool) -> str:
+    return "-" if value is None else f"{value:,.0f}" if is_count else f"{value:.3f}"
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:10]) + ", ..." * (len(names) > 10)
 
 
 def _length(metrics: Mapping[str, Any]) -> str:
@@ -121,6 +162,7 @@ def _values(
             "not finite" if value is None else f"{value:.4g} {units.get(name, '')}".strip(),
         )
         for name, value in values.items()
+        if "/" not in name
     ]
 
 

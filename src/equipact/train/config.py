@@ -58,6 +58,8 @@ class Config(BaseModel):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     prediction_suffixes: ClassVar[tuple[str, ...]] = (".csv",)
     """The kinds of file that `predict` writes."""
+    predicts_files: ClassVar[bool] = False
+    """Whether `predict` writes a file for each input, and so checks its outputs itself."""
     file_fields: ClassVar[tuple[str, ...]] = ()
     """The settings that describe a file, which `evaluate` and `predict` take for theirs."""
     _legacy_reader: bool = PrivateAttr(False)

@@ -11,16 +11,16 @@ from torch import nn
 
 from equipact import ssl
 from equipact.data import ImageSet, read_images
-from equipact.data.arrays import read_state_dict
+from equipact.data.channel_statistics import ChannelStatistics
 from equipact.data.image_set import SPLITS
 from equipact.data.paths import Sources
 from equipact.data.run_files import HISTORY
 from equipact.errors import InputError
 from equipact.ssl.evaluation import datasets
 from equipact.ssl.evaluation.figures import History
-from equipact.ssl.model.backbones import RESNETS, check_trusted, import_factory
+from equipact.ssl.model.backbones import RESNETS, check_trusted, import_factory, load_backbone
 from equipact.ssl.model.exports import read_export
-from equipact.ssl.model.learner import TrainedEncoder
+from equipact.ssl.model.learner import TrainedEncoder, channels_of
 from equipact.train.encoder_options import EncoderOptions, names_encoder
 from equipact.train.inference import check_split, own_data
 from equipact.train.run import Run, open_run, usable_device
@@ -29,7 +29,6 @@ from equipact.utils.seeding import seeded
 
 USUAL_SIZE = 224
 ENOUGH_IMAGES = 1000
-_CLASSIFIERS = ("fc.", "head.", "classifier.")
 
 
 @dataclass(frozen=True)
@@ -40,6 +39,12 @@ class LoadedEncoder:
     size: int
     untrained: Callable[[], nn.Module] | None
     run: Run | None = None
+
+    def read(self, data: Sources, **options: Any) -> ImageSet:
+        """Read images, and warn if their values are not like those that a run was trained on."""
+        images = read_images(data, dim=2, **options)
+        own = ChannelStatistics.from_metadata(self.run.metadata) if self.run else None
+        return own.check_some(images) if own else images
 
 
 def open_encoders(
@@ -65,7 +70,8 @@ def _encoder_of(reference: str) -> str:
 
 def _open(reference: str, device: str, weights: Path | None) -> LoadedEncoder:
     """Open a star run, an exported file, or a name. Torchvision's and timm's come pretrained."""
-    path, name, width, size = Path(reference).expanduser(), reference, None, USUAL_SIZE
+    path, name, size = Path(reference).expanduser(), reference, USUAL_SIZE
+    options: dict[str, Any] = {}
     is_run = path.is_dir() or not names_encoder(reference)
     is_export = path.suffix.lower() == ".safetensors"
     if weights and (is_run or is_export):
@@ -79,21 +85,21 @@ def _open(reference: str, device: str, weights: Path | None) -> LoadedEncoder:
         model = cast(TrainedEncoder, run.load_model(device))
         return LoadedEncoder(model, model.size, lambda: _bare(run.new_model()).to(device), run)
     if is_export:
-        (name, width, size), weights = read_export(path), path
+        (name, size, options), weights = read_export(path), path
     else:
         import_factory(reference)
     downloads = weights is None and name.casefold().partition(":")[0] in ("timm", *RESNETS)
 
     def build(pretrained: bool = False) -> ssl.Encoder:
         with seeded(0):
-            encoder = ssl.build_encoder(name, width=width, pretrained=pretrained)
+            encoder = ssl.build_encoder(name, pretrained=pretrained, **options)
         return encoder.to(usable_device(device))
 
     encoder = build(downloads)
     if not is_export and name.casefold().startswith("timm:"):
         size = cast(Any, encoder.backbone).pretrained_cfg["input_size"][-1]
     if weights:
-        _load(encoder.backbone, weights, name)
+        load_backbone(encoder.backbone, weights, name)
     # A factory may load weights of its own, so what it returns is no untrained baseline.
     has_twin = (weights or downloads) and not names_file(name)
     return LoadedEncoder(encoder, size, build if has_twin else None)
@@ -101,17 +107,6 @@ def _open(reference: str, device: str, weights: Path | None) -> LoadedEncoder:
 
 def _bare(model: nn.Module) -> nn.Module:
     return cast(TrainedEncoder, model).learner.encoder
-
-
-def _load(backbone: nn.Module, weights: Path, name: str) -> None:
-    own = backbone.state_dict()
-    state = read_state_dict(weights).items()
-    try:
-        backbone.load_state_dict(
-            {k: v for k, v in state if k in own or not k.startswith(_CLASSIFIERS)}
-        )
-    except RuntimeError as error:
-        raise InputError(f"{weights} does not fit {name}. {str(error)[:400]}") from None
 
 
 def evaluate_encoders(
@@ -136,8 +131,9 @@ def evaluate_encoders(
     encoders = {name: each.encoder for name, each in opened.items()}
     if options.untrained and first.untrained:
         encoders["untrained" + " twin" * ("untrained" in encoders)] = first.untrained()
-    images = None if data is None else read_images(data, channels=3)
-    transfer, few_shot = _named(options.transfer), _named(options.few_shot)
+    channels = max(map(channels_of, encoders.values()))
+    images = None if data is None else first.read(data, channels=channels)
+    transfer, few_shot = _named(options.transfer, channels), _named(options.few_shot, channels)
     notes: list[str] = []
     if options.suite:
         for sets, names in (
@@ -191,10 +187,10 @@ def _labels(references: Sequence[str]) -> list[str]:
     return short if len(set(short)) == len(short) else list(references)
 
 
-def _named(sources: Sequence[str]) -> dict[str, ImageSet]:
+def _named(sources: Sequence[str], channels: int) -> dict[str, ImageSet]:
     sets: dict[str, ImageSet] = {}
     for source in sources:
-        name, images = datasets.read_task(source)
+        name, images = datasets.read_task(source, channels)
         sets[source if name in sets else name] = images
     return sets
 

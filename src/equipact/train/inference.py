@@ -101,14 +101,12 @@ def predict(
     check_prediction(run, sources, out, overwrite)
     recipe = with_overrides(run, settings, has_data=True).recipe
     model = run.load_model(device)
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with (
-        replacing(out) as partial,
-        showing_progress(progress),
-        torch.no_grad(),
-        seeded(run.config.seed, device_of(model)),
-    ):
-        return recipe.predict(model, sources, partial)
+    with showing_progress(progress), torch.no_grad(), seeded(run.config.seed, device_of(model)):
+        if run.config.predicts_files:
+            return recipe.predict_files(model, sources, out, overwrite)
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(out) as partial:
+            return recipe.predict(model, sources, partial)
 
 
 def measure_test(run: Run, model: nn.Module, dataset: Dataset) -> Metrics:

@@ -55,7 +55,8 @@ class Loop:
         self.fabric, self.run, self.data, self.logger = fabric, run, data, logger
         self.config, self.recipe = run.config, run.recipe
         self.plan = Plan.of(run.config, len(data.train), drop_last=self.recipe.drop_last)
-        self.state = TrainingState(run.new_model().to(fabric.device), run.config)
+        self.recipe.initialise(model := run.new_model())
+        self.state = TrainingState(model.to(fabric.device), run.config)
         self.checkpoint = run.folder / CHECKPOINT
         self._clocks = self._read_clocks()
         self._saved_at = time.monotonic()

@@ -27,5 +27,6 @@ def with_overrides(run: Run, settings: Mapping[str, Any], *, has_data: bool) -> 
 def check_prediction(run: Run, sources: Sequence[Path], out: Path, overwrite: bool) -> None:
     if not run.config.prediction_suffixes:
         raise InputError("This run is an encoder. To write its features, use: equipact embed")
-    check_out(out, overwrite, sources)
-    check_suffix(out, *run.config.prediction_suffixes)
+    if not run.config.predicts_files:
+        check_out(out, overwrite, sources)
+        check_suffix(out, *run.config.prediction_suffixes)

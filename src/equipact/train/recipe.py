@@ -95,6 +95,13 @@ class Recipe(ABC, Generic[ConfigT]):
     def measure(self, model: nn.Module, batches: Iterable[Batch]) -> Metrics:
         """Return metrics over held-out batches. It runs in eval mode, without autocast or grad."""
 
+    def initialise(self, model: nn.Module) -> None:
+        """Give a new model the weights that training starts from, which loading has no need of."""
+
+    def picture(self, model: nn.Module, dataset: Dataset) -> bytes | None:
+        """Return a PNG of the model's results on a few samples, to keep with the run."""
+        return None
+
     def calibrate(self, model: nn.Module, batches: Iterable[Batch]) -> None:
         """Update a model's buffers from a few training batches, before it is validated and kept."""
 
@@ -121,3 +128,7 @@ class Recipe(ABC, Generic[ConfigT]):
     def predict(self, model: nn.Module, source: Sources, out: Path) -> int:
         """Write predictions for `source` to `out`, as its suffix says, and return their number."""
         raise InputError("This recipe has no predictions to write. Use eq.load to call its model.")
+
+    def predict_files(self, model: nn.Module, source: Sources, out: Path, overwrite: bool) -> int:
+        """Replaces `predict` where the config has `predicts_files`. `out` may be a folder."""
+        raise NotImplementedError

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+
 from equipact.data import run_files as files
 from equipact.errors import explaining_memory_errors
 from equipact.train.inference import audit_model, measure_test, summarise_audit
@@ -41,6 +43,11 @@ def write_results(loop: Loop) -> dict[str, Any]:
     with replacing(run.folder / files.CURVE) as partial:
         partial.write_bytes(learning_curve(progress.history, progress.best, loop.recipe.monitor))
     held_out = data.test or data.validation or data.train
+    with torch.no_grad():
+        examples = loop.recipe.picture(model, held_out)
+    if examples:
+        with replacing(run.folder / files.EXAMPLES) as partial:
+            partial.write_bytes(examples)
     if run.config.audit and (report := audit_model(run, held_out)) is not None:
         for name in (files.AUDIT, files.AUDIT_PAGE):
             with replacing(run.folder / name) as partial:

@@ -1,13 +1,20 @@
-"""Colour changes with one factor per image. They work in place on (N, 1 or 3, H, W) in [0, 1]."""
+"""Colour changes with one factor per image. They work in place on (N, C, H, W).
+
+Grey and colour images stay in [0, 1]. Other numbers of bands have no white, and are not clipped.
+"""
 
 import torch
 from torch import Tensor
 
 
+def has_white(images: Tensor) -> bool:
+    return images.shape[1] in (1, 3)
+
+
 def luminance(images: Tensor) -> Tensor:
-    """(N, 1, H, W) grey levels, with the weights of ITU-R 601."""
-    if images.shape[1] == 1:
-        return images
+    """(N, 1, H, W) grey levels, with the weights of ITU-R 601, or the mean of other bands."""
+    if images.shape[1] != 3:
+        return images.mean(1, keepdim=True)
     red, green, blue = torch.split(images, 1, dim=1)
     return red.mul(0.2989).add_(green, alpha=0.587).add_(blue, alpha=0.114)
 
@@ -15,14 +22,16 @@ def luminance(images: Tensor) -> Tensor:
 def jitter_(images: Tensor, factors: Tensor) -> Tensor:
     """Change brightness, contrast, saturation and hue, in that order, by the (N, 4) factors."""
     brightness, contrast, saturation, hue = factors[:, :, None, None, None].unbind(1)
-    images.mul_(brightness).clamp_(0, 1)
-    mean = luminance(images.mean((2, 3), keepdim=True))
-    images.mul_(contrast).add_(mean * (1 - contrast)).clamp_(0, 1)
+    low, high = (0, 1) if has_white(images) else (-torch.inf, torch.inf)
+    images.mul_(brightness).clamp_(low, high)
+    mean = images.mean((2, 3), keepdim=True)
+    mean = luminance(mean) if has_white(images) else mean
+    images.mul_(contrast).add_(mean * (1 - contrast)).clamp_(low, high)
     if images.shape[1] == 1:
         return images
     grey = luminance(images).mul_(1 - saturation)
-    images.mul_(saturation).add_(grey).clamp_(0, 1)
-    return _shift_hue_(images, hue)
+    images.mul_(saturation).add_(grey).clamp_(low, high)
+    return _shift_hue_(images, hue) if has_white(images) else images
 
 
 def _shift_hue_(images: Tensor, turns: Tensor) -> Tensor:

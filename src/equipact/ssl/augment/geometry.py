@@ -13,6 +13,16 @@ def crop_and_flip(images: Tensor, boxes: Tensor, flips: Tensor, size: int) -> Te
     return _multiply(rows, images, _resampling(left, width, mirrored, images.shape[3]))
 
 
+def flip_and_turn(views: Tensor, flips: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Flip square views up-down where `flips`, then turn each anticlockwise by quarter turns."""
+    views = torch.where(flips[:, None, None, None] > 0, views.flip(2), views)
+    quarters = (torch.atan2(sin, cos) * 2 / torch.pi).round() % 4
+    for count in (1, 2, 3):
+        rows = (quarters == count).nonzero()[:, 0]
+        views[rows] = views[rows].rot90(count, (2, 3))
+    return views
+
+
 def blur(images: Tensor, sigma: Tensor, kernel_size: int) -> Tensor:
     """Blur each square image with a Gaussian of its own width, reflecting at the edges."""
     count, size = len(images), images.shape[-1]

@@ -74,13 +74,13 @@ def with_splits(*parts: tuple[str, ImageSet]) -> ImageSet:
     return concatenate([replace(p, splits=np.full(len(p), split)) for split, p in parts], classes)
 
 
-def read_task(source: str) -> tuple[str, ImageSet]:
+def read_task(source: str, channels: int = 3) -> tuple[str, ImageSet]:
     """Read "PATH", or "TRAIN,TEST" with any number of training files, and name the set."""
     pieces = [source] if Path(source).expanduser().exists() else source.split(",")
     paths = [Path(piece.strip()).expanduser().resolve() for piece in pieces]
     if len(set(paths)) < len(paths):
         raise InputError(f"{source} names a file twice, so it would be tested on what it learnt.")
-    sets = [read_images(path, channels=3) for path in paths]
+    sets = [read_images(path, channels=channels, dim=2) for path in paths]
     if len(sets) == 1:
         return paths[0].stem, sets[0]
     learnt = [key for part in sets[:-1] for key in part.fingerprints()]

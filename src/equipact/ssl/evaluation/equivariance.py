@@ -1,5 +1,6 @@
 """R-equivariance and P-equivariance: two linear probes of an encoder on augmented views."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -36,12 +37,18 @@ class Equivariance:
     p_by_parameter: dict[str, float]
 
 
-def measure_equivariance(encoder: nn.Module, images: ImageSet, seed: int = 0) -> Equivariance:
-    """Draw views of square, shuffled images, and probe the encoder's features of them."""
+def measure_equivariance(
+    encoder: nn.Module, images: ImageSet, seed: int = 0, like: Augment | None = None
+) -> Equivariance:
+    """Draw views of square, shuffled images, and probe the encoder's features of them.
+
+    The views are drawn as by `like`, or else as by default.
+    """
     if len(images) < FEWEST_IMAGES:
         raise InputError(f"R and P need at least {FEWEST_IMAGES} images, got {len(images)}.")
     size, generator = images.shape[1], torch.Generator().manual_seed(seed)
-    augment, count = Augment(size), max(1, min(MOST_VIEWS, PAIRS // len(images)))
+    augment = like.resized(size) if like else Augment(size)
+    count = max(1, min(MOST_VIEWS, PAIRS // len(images)))
     originals, views, parameters = [], [], []
     for batch in image_batches(images, encoder):
         drawn = [augment(batch, generator) for _ in range(count)]
@@ -50,10 +57,15 @@ def measure_equivariance(encoder: nn.Module, images: ImageSet, seed: int = 0) ->
         parameters.append(torch.stack([values for _, values in drawn], 1).float().cpu())
     mean, deviation = augment.statistics(size, size)
     scores = (torch.cat(parameters) - mean) / deviation
-    return probe_equivariance(torch.cat(originals), torch.cat(views), scores)
+    # A parameter that never varies would count as perfectly predicted.
+    varies = scores.flatten(0, 1).std(0) > 0
+    names = [name for name, kept in zip(augment.names, varies, strict=True) if kept]
+    return probe_equivariance(torch.cat(originals), torch.cat(views), scores[..., varies], names)
 
 
-def probe_equivariance(originals: Tensor, views: Tensor, scores: Tensor) -> Equivariance:
+def probe_equivariance(
+    originals: Tensor, views: Tensor, scores: Tensor, names: Sequence[str] = PARAMETERS
+) -> Equivariance:
     """Each argument is (images, views of each, columns). No image is in two splits."""
     predicted, truth, mean = _held_out(torch.cat([originals, scores], 2), views)
     untold = _held_out(originals, views)[0]
@@ -65,7 +77,7 @@ def probe_equivariance(originals: Tensor, views: Tensor, scores: Tensor) -> Equi
         r_centred_control=float(cosine_similarity(untold - mean, truth - mean).mean()),
         p=float(errors.mean()),
         p_control=float((_held_out(originals, scores)[0] - true_scores).square().mean()),
-        p_by_parameter=dict(zip(PARAMETERS, errors.tolist(), strict=True)),
+        p_by_parameter=dict(zip(names, errors.tolist(), strict=True)),
     )
 
 

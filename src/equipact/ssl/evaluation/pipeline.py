@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 
 from equipact.data import ImageSet
 from equipact.errors import InputError, require
+from equipact.ssl.augment.views import PARAMETERS, Augment
 from equipact.ssl.evaluation import classifiers
 from equipact.ssl.evaluation.datasets import Splits
 from equipact.ssl.evaluation.detection import EPOCHS, SIDE, measure_detection
@@ -22,7 +24,7 @@ from equipact.ssl.evaluation.specialisation import measure_specialisation
 from equipact.ssl.evaluation.voc import read_voc
 from equipact.ssl.model.encoders import feature_width, frozen, like_weights
 from equipact.ssl.model.heads import Head
-from equipact.ssl.model.learner import Learner, TrainedEncoder
+from equipact.ssl.model.learner import Learner, TrainedEncoder, channels_of
 
 MOST_IMAGES = 5000
 QUERIES, RETRIEVED = 3, 4
@@ -49,14 +51,17 @@ def evaluate(
     labels, give R and P, retrieval, and a head's redundancy and routing. `transfer` and `few_shot`
     are labelled sets by name, and `detection` is a folder in Pascal VOC's layout.
 
+    A `Learner`, an `Encoder` or a run may take other channels. If the first `Learner` does, or
+    learns vertical flips or turns, all views are drawn as its own are.
+
     >>> from equipact.data import read_images
     >>> pets = read_images("pets")  # doctest: +SKIP
     >>> evaluate({"ours": model}, pets, transfer={"pets": pets}).save("r.html")  # doctest: +SKIP
     """
     named = {"encoder": encoders} if isinstance(encoders, nn.Module) else dict(encoders)
     named = {n: m.learner if isinstance(m, TrainedEncoder) else m for n, m in named.items()}
-    sizes = [module.augment.size for module in named.values() if isinstance(module, Learner)]
-    size = next(iter(sizes), None) if size is None else size
+    first = next((module for module in named.values() if isinstance(module, Learner)), None)
+    size = first.augment.size if first and size is None else size
     if not named or size is None or size < 8:
         raise InputError("Give at least one encoder, and the size of its images: 8 pixels or more.")
     if not (images or transfer or few_shot or detection):
@@ -73,18 +78,24 @@ def evaluate(
     for option, (value, least, most) in limits.items():
         if not least <= value <= most:
             raise InputError(f"{option} must be from {least} to {most:,}, got {value}.")
-    probes = {name: Splits.of(name, s.resized(size, 3)) for name, s in (transfer or {}).items()}
-    episodes = {n: _episodes(n, s.resized(size, 3), seed) for n, s in (few_shot or {}).items()}
+    channels = {name: channels_of(module) for name, module in named.items()}
+    most = max(channels.values())
+    is_usual = first is None or (first.augment.names == PARAMETERS and first.source[0] in (1, 3))
+    views = first.augment if first and not is_usual else None
+    if detection is not None and set(channels.values()) != {3}:
+        raise InputError("Detection data are colour images, so every encoder must take 3 channels.")
+    probes = {name: Splits.of(name, s.resized(size, most)) for name, s in (transfer or {}).items()}
+    episodes = {n: _episodes(n, s.resized(size, most), seed) for n, s in (few_shot or {}).items()}
     scenes = None if detection is None else read_voc(Path(detection))
     if images:
         chosen = np.random.default_rng(seed).permutation(len(images))[:MOST_IMAGES]
-        images = images.resized(size, 3).subset(chosen)
+        images = images.resized(size, most).subset(chosen)
     bare = {n: m.encoder if isinstance(m, Learner) else m for n, m in named.items()}
-    results = {name: Scores(feature_width(encoder, 3, size)) for name, encoder in bare.items()}
+    results = {name: Scores(feature_width(e, channels[name], size)) for name, e in bare.items()}
     for name, module in named.items():
         if images and isinstance(module, Learner) and module.augment.size != size:
             own = module.augment.size
-            if feature_width(module.encoder, 3, own) != feature_width(module.encoder, 3, size):
+            if feature_width(module.encoder, channels[name], own) != results[name].features:
                 raise InputError(
                     f"The number of {name}'s features depends on the size of the images, so its "
                     f"head cannot take them at {size} pixels. Give --size {own}."
@@ -95,17 +106,18 @@ def evaluate(
 
     for name, encoder in bare.items():
         module, scores = named[name], results[name]
+        fitted = partial(ImageSet.resized, channels=channels[name])
         if images:
             progress(f"{name}: equivariance and retrieval")
             head = module.head if isinstance(module, Learner) else None
-            scores = _without_labels(scores, encoder, head, images, seed)
+            scores = _without_labels(scores, encoder, head, fitted(images), seed, views)
         for task, splits in probes.items():
             progress(f"{name}: linear probe on {task}")
-            parts = [_labelled(encoder, part) for part in vars(splits).values()]
+            parts = [_labelled(encoder, fitted(part)) for part in vars(splits).values()]
             scores.transfer[task], scores.penalties[task] = classifiers.linear_probe(*parts)
         for task, (pool, drawn) in episodes.items():
             progress(f"{name}: few-shot on {task}")
-            features = embed(encoder, pool)
+            features = embed(encoder, fitted(pool))
             scores.few_shot[task] = {k: classifiers.few_shot(features, e) for k, e in drawn.items()}
         if scenes:
             progress(f"{name}: detection")
@@ -134,9 +146,14 @@ def _episodes(name: str, images: ImageSet, seed: int) -> _Episodes:
 
 
 def _without_labels(
-    scores: Scores, encoder: nn.Module, head: Head | None, images: ImageSet, seed: int
+    scores: Scores,
+    encoder: nn.Module,
+    head: Head | None,
+    images: ImageSet,
+    seed: int,
+    views: Augment | None,
 ) -> Scores:
-    scores = replace(scores, equivariance=measure_equivariance(encoder, images, seed))
+    scores = replace(scores, equivariance=measure_equivariance(encoder, images, seed, views))
     spaces = {"encoder": embed(encoder, images)}
     if head is not None:
         with frozen(head):
@@ -156,4 +173,8 @@ def _thumbnails(images: ImageSet, results: Mapping[str, Scores]) -> dict[str, Te
     shown = {name for grid in grids for row in grid for name in row}
     rows = [row for row, name in enumerate(images.names) if name in shown]
     pixels = images.resized(min(64, images.shape[1])).batch(rows)["image"]
+    if images.shape[0] != 3:  # Show the first three bands, or the first, at full contrast.
+        pixels = pixels[:, :3] if images.shape[0] > 3 else pixels[:, [0, 0, 0]]
+        low, high = pixels.amin((0, 2, 3), True), pixels.amax((0, 2, 3), True)
+        pixels = (pixels - low) / (high - low).where(high > low, 1)
     return dict(zip(images.names[rows], pixels, strict=True))

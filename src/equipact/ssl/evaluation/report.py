@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from equipact.render import Block, Bullets, Document, Facts, Heading, Paragraph, Table
-from equipact.ssl.augment.views import PARAMETERS
 from equipact.ssl.evaluation import figures
 from equipact.ssl.evaluation.classifiers import EPISODES, WAYS, Accuracy
 from equipact.ssl.model.heads import EMBEDDING
@@ -105,9 +104,10 @@ def _equivariance(evaluation: Evaluation) -> Iterator[Block]:
             for name, e in found.items()
         ],
     )
+    parameters = next(iter(found.values())).p_by_parameter
     yield Table(
         ["P of", *found],
-        [[key, *(f"{e.p_by_parameter[key]:.2f}" for e in found.values())] for key in PARAMETERS],
+        [[key, *(f"{e.p_by_parameter[key]:.2f}" for e in found.values())] for key in parameters],
     )
 
 

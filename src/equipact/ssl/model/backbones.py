@@ -2,51 +2,90 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from statistics import fmean
+from typing import Any, cast
 
 from torch import nn
 
 from equipact import user_code
+from equipact.data.arrays import read_state_dict
 from equipact.errors import InputError, require, suggest
-from equipact.ssl.model.encoders import Encoder, SmallEncoder
+from equipact.ssl.model.encoders import IMAGENET_DEVIATION, IMAGENET_MEAN, Encoder, SmallEncoder
 
 RESNETS = ("resnet18", "resnet34", "resnet50", "resnet101", "resnet152")
+_CLASSIFIERS = ("fc.", "head.", "classifier.")
 _OTHER_FORMS = "timm:NAME, group:D(4) or file.py:factory"
 
 
-def build_encoder(name: str, *, width: int | None = None, pretrained: bool = False) -> Encoder:
-    """Return the encoder of this name, for colour images in [0, 1].
+def build_encoder(
+    name: str,
+    *,
+    width: int | None = None,
+    pretrained: bool = False,
+    channels: int = 3,
+    mean: Sequence[float] | None = None,
+    deviation: Sequence[float] | None = None,
+) -> Encoder:
+    """Return the encoder of this name, by default for colour images in [0, 1].
 
     `name` is "small", a torchvision ResNet such as "resnet50", "timm:NAME", "group:GROUP" for our
     group ResNet, or "file.py:factory" for a function in a file that has already been imported.
     `width` is that of the first layer of "small" and "group:". `pretrained` downloads
-    torchvision's or timm's weights.
+    torchvision's or timm's weights. For other `channels`, their first filters repeat. `mean` and
+    `deviation` normalise each channel, in place of the network's usual values.
 
     >>> import torch
     >>> build_encoder("small", width=8)(torch.rand(2, 3, 32, 32)).shape
     torch.Size([2, 64])
     """
+    backbone = _backbone(name, width, pretrained, channels)
+    usual = getattr(backbone, "pretrained_cfg", {}) if name.casefold().startswith("timm:") else {}
+    own = [usual.get("mean", IMAGENET_MEAN), usual.get("std", IMAGENET_DEVIATION)]
+    own = [values if len(values) == channels else [fmean(values)] * channels for values in own]
+    if {len(values) for values in (mean or own[0], deviation or own[1])} != {channels}:
+        raise InputError(f"mean and deviation need a number for each of {channels} channel(s).")
+    return Encoder(backbone, mean or own[0], deviation or own[1])
+
+
+def load_backbone(backbone: nn.Module, weights: Path, name: str) -> None:
+    """Load a state dict, without the classifier that it may have."""
+    own = backbone.state_dict()
+    state = read_state_dict(weights).items()
+    try:
+        backbone.load_state_dict(
+            {k: v for k, v in state if k in own or not k.startswith(_CLASSIFIERS)}
+        )
+    except RuntimeError as error:
+        raise InputError(f"{weights} does not fit {name}. {str(error)[:400]}") from None
+
+
+def _backbone(name: str, width: int | None, pretrained: bool, channels: int) -> nn.Module:
     plain = name.casefold()
     kind, detail = plain.partition(":")[0], name.partition(":")[2]
     if width is not None and kind not in ("small", "group"):
         raise InputError(f"Only the small and group encoders take a width, not {name}.")
     if pretrained and kind not in (*RESNETS, "timm"):
         raise InputError(f"Only torchvision and timm have pretrained weights, not {name}.")
-    sizes = {"width": width} if width else {}
+    sizes: dict[str, Any] = {"width": width} if width else {}
     if user_code.names_file(name):
-        return Encoder(_call_factory(name))
+        return _call_factory(name)
     if plain == "small":
-        return Encoder(SmallEncoder(**sizes))
+        return SmallEncoder(**sizes, channels=channels)
     if kind == "group":
         from equipact.models.image import GroupResNet
+        from equipact.nn.image.fields import planar_group
 
-        classifier = GroupResNet(detail or "D(4)", **sizes)
-        return Encoder(nn.Sequential(*list(classifier.children())[:-1]))
+        classifier = GroupResNet(planar_group(detail or "D(4)"), in_channels=channels, **sizes)
+        return nn.Sequential(*list(classifier.children())[:-1])
     if plain not in RESNETS and kind != "timm":
         hint = suggest(name, ("small", *RESNETS))
         raise InputError(f"There is no encoder {name!r}. {hint} Or give {_OTHER_FORMS}.")
     try:
-        return _from_timm(detail, pretrained) if kind == "timm" else _resnet(plain, pretrained)
+        return (
+            _from_timm(detail, pretrained, channels)
+            if kind == "timm"
+            else _resnet(plain, pretrained, channels)
+        )
     except (OSError, RuntimeError) as error:
         raise InputError(f"Cannot get {name}: {error}") from error
 
@@ -86,19 +125,25 @@ def _call_factory(name: str) -> nn.Module:
     return backbone
 
 
-def _resnet(name: str, pretrained: bool) -> Encoder:
+def _resnet(name: str, pretrained: bool, channels: int) -> nn.Module:
     models = require("torchvision.models", "vision")
-    backbone = models.get_model(name, weights="DEFAULT" if pretrained else None)
-    backbone.fc = nn.Identity()
-    return Encoder(backbone)
+    # As in STAR's release, each residual branch starts at zero.
+    options = {"weights": "DEFAULT"} if pretrained else {"zero_init_residual": True}
+    backbone: Any = models.get_model(name, **options)
+    backbone.fc, first = nn.Identity(), backbone.conv1
+    if channels != 3:  # as timm does
+        weight = first.weight.detach()
+        repeated = weight.repeat(1, channels, 1, 1)[:, :channels] * 3 / channels
+        first.weight = nn.Parameter(weight.sum(1, keepdim=True) if channels == 1 else repeated)
+        first.in_channels = channels
+    return cast(nn.Module, backbone)
 
 
-def _from_timm(name: str, pretrained: bool) -> Encoder:
+def _from_timm(name: str, pretrained: bool, channels: int) -> nn.Module:
     try:
         import timm
     except ImportError as error:
         raise InputError("A timm: encoder needs timm. Run: pip install timm") from error
     if not timm.is_model(name):
         raise InputError(f"timm has no model {name!r}. {suggest(name, timm.list_models())[:200]}")
-    backbone: Any = timm.create_model(name, pretrained=pretrained, num_classes=0)
-    return Encoder(backbone, backbone.pretrained_cfg["mean"], backbone.pretrained_cfg["std"])
+    return timm.create_model(name, pretrained=pretrained, num_classes=0, in_chans=channels)

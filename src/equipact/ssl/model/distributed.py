@@ -10,6 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+_PIXEL_AXES = (((0, 2, 3),), ((0, 2, 3, 4),))
+
 
 def processes() -> int:
     return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
@@ -72,8 +74,8 @@ class _Synchronised(TorchFunctionMode):
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> Any:
-        if func is torch.var_mean and args[1:] == ((0, 2, 3),) and kwargs == {"correction": 0}:
-            # This is how our FieldBatchNorm2d takes its statistics.
+        if func is torch.var_mean and args[1:] in _PIXEL_AXES and kwargs == {"correction": 0}:
+            # This is how our field batch norms take their statistics.
             return tuple(moment.to(args[0]) for moment in _moments(args[0])[:2])
         return (_batch_norm if func is functional.batch_norm else func)(*args, **kwargs or {})
 

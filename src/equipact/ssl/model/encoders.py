@@ -13,7 +13,7 @@ IMAGENET_DEVIATION = (0.229, 0.224, 0.225)
 
 
 class SmallEncoder(nn.Sequential):
-    """Four 3x3 convolutions, 1, 2, 4 and 8 times `width` wide: (B, 3, H, W) to (B, 8 width).
+    """Four 3x3 convolutions, 1, 2, 4 and 8 times `width` wide: (B, C, H, W) to (B, 8 width).
 
     Their strides are 2, 2, 2 and 1. Each has batch norm and ReLU, and the pixels are averaged.
 
@@ -21,10 +21,10 @@ class SmallEncoder(nn.Sequential):
     torch.Size([2, 128])
     """
 
-    def __init__(self, width: int = 32) -> None:
+    def __init__(self, width: int = 32, *, channels: int = 3) -> None:
         layers: list[nn.Module] = []
-        channels = (3, width, 2 * width, 4 * width, 8 * width)
-        for inputs, outputs, stride in zip(channels, channels[1:], (2, 2, 2, 1), strict=False):
+        widths = (channels, width, 2 * width, 4 * width, 8 * width)
+        for inputs, outputs, stride in zip(widths, widths[1:], (2, 2, 2, 1), strict=False):
             convolution = nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
             layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
         super().__init__(*layers)
@@ -37,7 +37,9 @@ class SmallEncoder(nn.Sequential):
 
 
 class Encoder(nn.Module):
-    """A backbone with its input normalisation: (B, 3, H, W) in [0, 1] to (B, d).
+    """A backbone with its input normalisation: (B, C, H, W) to (B, d).
+
+    `mean` and `deviation` have a number for each channel. By default they are ImageNet's.
 
     >>> Encoder(SmallEncoder(4))(torch.rand(2, 3, 32, 32)).shape
     torch.Size([2, 32])
@@ -56,6 +58,10 @@ class Encoder(nn.Module):
         self.backbone = backbone
         self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
         self.register_buffer("deviation", torch.tensor(deviation).view(-1, 1, 1))
+
+    @property
+    def channels(self) -> int:
+        return len(self.mean)
 
     def normalise(self, images: Tensor) -> Tensor:
         return (images - self.mean).div_(self.deviation)

@@ -21,7 +21,7 @@ def write_export(path: Path, model: TrainedEncoder, name: str, width: int | None
     encoder = cast(Encoder, model.learner.encoder)
     facts = {"format": FORMAT, "encoder": name, "width": width, "size": model.size}
     for key, values in encoder.named_buffers(recurse=False):
-        facts[key] = [round(value, 6) for value in values.flatten().tolist()]
+        facts[key] = [float(f"{value:.7g}") for value in values.flatten().tolist()]
     state = {
         key: value.clone(memory_format=torch.contiguous_format)
         for key, value in encoder.backbone.state_dict().items()
@@ -33,13 +33,15 @@ def write_export(path: Path, model: TrainedEncoder, name: str, width: int | None
     return facts
 
 
-def read_export(path: Path) -> tuple[str, int | None, int]:
-    """Return the name, the width and the image size of an exported encoder."""
+def read_export(path: Path) -> tuple[str, int, dict[str, Any]]:
+    """Return an exported encoder's name, its image size, and its options for `build_encoder`."""
     try:
         with safetensors.safe_open(path, "pt") as file:
             facts = json.loads((file.metadata() or {})[_HEADER])
         version, width = facts["format"], facts["width"]
-        found = str(facts["encoder"]), None if width is None else int(width), int(facts["size"])
+        scaling = {key: [*map(float, facts[key])] for key in ("mean", "deviation")}
+        options = {"width": width and int(width), "channels": len(scaling["mean"]), **scaling}
+        found = str(facts["encoder"]), int(facts["size"]), options
     except (safetensors.SafetensorError, KeyError, ValueError, TypeError):
         raise InputError(
             f"{path} does not say which encoder it holds. Name the encoder, and give the file as "

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from equipact.errors import InputError
 from equipact.ssl.augment.views import Augment
 from equipact.ssl.model import distributed
-from equipact.ssl.model.encoders import feature_width, pooled
+from equipact.ssl.model.encoders import Encoder, feature_width, pooled
 from equipact.ssl.model.heads import Head, Predictor
 from equipact.ssl.model.losses import TEMPERATURE, info_nce
 
@@ -53,7 +53,11 @@ class Learner(nn.Module):
         features = feature_width(encoder, self.source[0], augment.size)
         self.head = Head(method, features, experts=experts)
         residual = method != "equimod-published"
-        self.predictor = None if method == "simclr" else Predictor(residual=residual)
+        self.predictor = (
+            None
+            if method == "simclr"
+            else Predictor(parameters=len(augment.names), residual=residual)
+        )
         mean, deviation = augment.statistics(*self.source[1:])
         self.register_buffer("parameter_mean", mean)
         self.register_buffer("parameter_deviation", deviation)
@@ -63,7 +67,7 @@ class Learner(nn.Module):
         return pooled(self.encoder(images))
 
     def forward(self, images: Tensor, parameters: Tensor | None = None) -> dict[str, Tensor]:
-        """`parameters`, (2, B, 11) and raw, replaces the random draw of the two views."""
+        """`parameters`, (2, B, columns) and raw, replaces the random draw of the two views."""
         if images.shape[1:] != self.source:
             raise InputError(
                 f"This Learner z-scores its crops for batches of {self.source} images, got shape "
@@ -104,7 +108,7 @@ class Learner(nn.Module):
 
 
 class TrainedEncoder(nn.Module):
-    """What `eq.load` returns: (B, 3, H, W) images in [0, 1] to (B, d) features.
+    """What `eq.load` returns: (B, C, H, W) images, as they are read, to (B, d) features.
 
     It was trained on sides of `.size`. `.learner` also holds the head and the predictor.
     """
@@ -116,3 +120,12 @@ class TrainedEncoder(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.learner.features(images)
+
+
+def channels_of(encoder: nn.Module) -> int:
+    """Return how many channels an encoder's images have: 3, unless it says otherwise."""
+    if isinstance(encoder, TrainedEncoder):
+        encoder = encoder.learner
+    if isinstance(encoder, Learner):
+        return encoder.source[0]
+    return encoder.channels if isinstance(encoder, Encoder) else 3

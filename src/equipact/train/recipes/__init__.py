@@ -20,6 +20,7 @@ _BUILT_IN = {
     "star": ("star:Star", "images:StarConfig"),
     "rotated-digits": ("rotated_digits:RotatedDigits", "images:RotatedDigitsConfig"),
     "classify": ("classify:Classify", "images:ClassifyConfig"),
+    "segment": ("segment:Segment", "images:SegmentConfig"),
 }
 RECIPES = {name: f"{__name__}.{recipe}" for name, (recipe, _) in _BUILT_IN.items()}
 RECIPES |= {

@@ -1,27 +1,34 @@
-"""What the image classifiers share: networks, augmentation, metrics and predictions."""
+"""What the image classifiers share: networks, metrics and predictions."""
 
 import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.optim.swa_utils import update_bn
 
 from equipact.data import ImageSet
+from equipact.data.channel_statistics import ChannelStatistics
 from equipact.data.image_sources import open_images
 from equipact.data.paths import Sources, paths_of
 from equipact.data.predictions import write_table
 from equipact.errors import InputError
+from equipact.groups import C, Element, Group
+from equipact.groups.closure import close, fingerprint
+from equipact.groups.element import matrix_of
 from equipact.laws import image
 from equipact.models.image import P4CNN, Z2CNN, GroupResNet, SteerableCNN, SteerableResNet
-from equipact.nn.image.fields import planar_group
+from equipact.nn.image import Sequential
+from equipact.nn.image.standardise import Standardise
 from equipact.train.batches import InOrder, device_of
 from equipact.train.configs.images import ClassifierConfig
-from equipact.train.metrics import Means
+from equipact.train.metrics import Means, by_class, confusion_matrix
 from equipact.train.recipe import Batch, Metrics, Recipe
+from equipact.train.recipes.image_augmentation import augmented
 from equipact.utils.equivariance_error import equivariance_error
 from equipact.utils.notices import notify
 
@@ -40,7 +47,11 @@ ConfigT = TypeVar("ConfigT", bound=ClassifierConfig)
 
 
 class Classifier(Recipe[ConfigT]):
-    """Images in [0, 1] to logits. The metadata holds "classes" and the images' "shape"."""
+    """Images or volumes, as they are read, to logits.
+
+    The metadata holds "classes" and the images' "shape". Where they are no photographs it also has
+    the statistics of their "channels", and for volumes the "group".
+    """
 
     monitor = "error"
     drop_last = True
@@ -54,12 +65,24 @@ class Classifier(Recipe[ConfigT]):
         return {"classes": list(images.classes), "shape": list(images.shape)}
 
     def build_model(self) -> nn.Module:
+        network = self._network()
+        if (own := ChannelStatistics.from_metadata(self.metadata)) is None:
+            return network
+        return Sequential(Standardise(network.group, own.mean, own.deviation), *network)
+
+    def _network(self) -> Sequential:
         config = self.config
-        given = {"group": config.group, "width": config.width, "dropout": config.dropout}
+        given = {
+            "group": self.metadata.get("group", config.group),
+            "width": config.width,
+            "dropout": config.dropout,
+        }
         options: dict[str, Any] = {key: value for key, value in given.items() if value}
         options.update(in_channels=self.metadata["shape"][0], classes=len(self.metadata["classes"]))
         if config.model in _RESNETS:
             return _RESNETS[config.model](depth=config.depth or 8, **options)
+        if len(self.metadata["shape"]) > 3:
+            raise InputError(f"The model {config.model} takes no volumes. Use --model resnet.")
         network = _SMALL[config.model]
         if min(size := self.metadata["shape"][1:]) < network.least_side:
             raise InputError(
@@ -69,27 +92,24 @@ class Classifier(Recipe[ConfigT]):
         return network(**options)
 
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
-        logits = model(self._augmented(batch["image"]))
+        logits = model(augmented(batch["image"], self.config))
         return F.cross_entropy(logits, batch["label"], label_smoothing=self.config.label_smoothing)
 
     def calibrate(self, model: nn.Module, batches: Iterable[Batch]) -> None:
         """Recompute the batch-norm statistics: their running averages lag behind the weights."""
-        update_bn((self._augmented(batch["image"]) for batch in batches), model)
+        update_bn((augmented(batch["image"], self.config) for batch in batches), model)
 
     def measure(self, model: nn.Module, batches: Iterable[Batch]) -> Metrics:
         pairs = [(model(batch["image"]).cpu(), batch["label"].cpu()) for batch in batches]
         return scores(*(torch.cat(part) for part in zip(*pairs, strict=True)))
 
     def evaluate(self, model: nn.Module, batches: Iterable[Batch]) -> Metrics:
-        """Add the worst relative change of an image's logits, and the share of changed classes.
+        """Add the worst relative change of logits, the share of changed classes, and class results.
 
         The images are transformed by each generator of the subgroup that preserves the grid. A
         network with none gets a 90° rotation, for comparison.
         """
-        group = planar_group(model.group)  # type: ignore[arg-type]
-        turns = [g for g in group.elements()[1 : group.order] if g.on_grid]
-        elements = turns[:1] + list(group.elements()[group.order :][:1])
-        elements = elements or [planar_group("C(4)").elements()[1]]
+        elements = _generators(cast(Any, model).contract.group)
         means, defects, logits, labels = Means(), [], [], []
         for batch in batches:
             still = model(batch["image"])
@@ -100,7 +120,9 @@ class Classifier(Recipe[ConfigT]):
             logits.append(still.cpu())
             labels.append(batch["label"].cpu())
         defect = torch.stack(defects).max().item()
-        return {**scores(torch.cat(logits), torch.cat(labels)), "defect": defect, **means.result()}
+        found, true, classes = torch.cat(logits), torch.cat(labels), self.metadata["classes"]
+        each = by_class(classes, confusion_matrix(true, found.argmax(1), len(classes)), "images")
+        return {**scores(found, true), "defect": defect, **means.result(), **each}
 
     def audit_example(self, batch: Batch) -> Any:
         return batch["image"]
@@ -127,41 +149,31 @@ class Classifier(Recipe[ConfigT]):
 
     def _read(self, path: Sources) -> ImageSet:
         channels, *size = self.metadata["shape"]
-        return open_images(path, None, channels, legacy=self.config.legacy_reader).resized(size)
-
-    def _augmented(self, images: Tensor) -> Tensor:
-        config, count = self.config, len(images)
-        if config.flip:
-            flipped = torch.rand(count, 1, 1, 1, device=images.device) < 0.5
-            images = torch.where(flipped, images.flip(3), images)
-        if not (config.rotate or config.shift):
-            return images
-        reach = round(config.shift * min(images.shape[2:]))
-        angles = 2 * math.pi * torch.rand(count) * config.rotate
-        return rotated(images, angles, torch.randint(-reach, reach + 1, (count, 2)), "reflection")
+        images = open_images(path, None, channels, len(size), legacy=self.config.legacy_reader)
+        own = ChannelStatistics.from_metadata(self.metadata)
+        return own.check_some(images.resized(size)) if own else images.resized(size)
 
 
-def open_data(config: ClassifierConfig, dataset: str | None = None) -> ImageSet:
+def _generators(group: Group) -> list[Element]:
+    """Return elements that generate the group's part on the grid, or else a quarter turn."""
+    chosen: list[Element] = []
+    reached = {fingerprint(matrix_of(group.elements()[0]))}
+    for g in group.elements():
+        if g.on_grid and fingerprint(matrix_of(g)) not in reached:
+            chosen.append(g)
+            reached = set(map(fingerprint, close(np.stack([matrix_of(h) for h in chosen]))))
+    return chosen or [C(4, "z" if group.dim == 3 else None).elements()[1]]
+
+
+def open_data(
+    config: ClassifierConfig, dataset: str | None = None, dim: int | None = None
+) -> ImageSet:
     """Open the data, or without any, the given torchvision set in torch's cache."""
     if config.data is not None:
-        return open_images(config.data, config.dataset, None, legacy=config.legacy_reader)
+        return open_images(config.data, config.dataset, None, dim, legacy=config.legacy_reader)
     if not (name := config.dataset or dataset):
         raise InputError(f"--data is required. {config.describe('data')}")
     return open_images(Path(torch.hub.get_dir()) / "datasets", name, None)
-
-
-def rotated(
-    images: Tensor, angles: Tensor, shifts: Tensor | None = None, fill: str = "zeros"
-) -> Tensor:
-    """Rotate each image about its centre, in radians, and shift it by pixels; bilinear."""
-    cos, sin = angles.cos(), angles.sin()
-    x, y = torch.zeros(2, len(angles)) if shifts is None else -shifts.T
-    height, width = images.shape[2:]
-    rows = [cos, sin * height / width, 2 * x / width, -sin * width / height, cos, 2 * y / height]
-    with torch.autocast(images.device.type, enabled=False):
-        sources = torch.stack(rows, 1).view(-1, 2, 3).to(images)
-        grid = F.affine_grid(sources, list(images.shape), align_corners=False)
-        return F.grid_sample(images, grid, padding_mode=fill, align_corners=False)
 
 
 def scores(logits: Tensor, labels: Tensor) -> Metrics:

@@ -11,12 +11,8 @@ from equipact.errors import InputError
 from equipact.train.configs.images import RotatedDigitsConfig
 from equipact.train.datasets import Subset, TensorSet
 from equipact.train.recipe import Data
-from equipact.train.recipes.classifier import (
-    Classifier,
-    labelled,
-    open_data,
-    rotated,
-)
+from equipact.train.recipes.classifier import Classifier, labelled, open_data
+from equipact.train.recipes.image_augmentation import rotated
 
 
 class RotatedDigits(Classifier[RotatedDigitsConfig]):

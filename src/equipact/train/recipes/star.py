@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from equipact.data import ImageSet
+from equipact.data.channel_statistics import ChannelStatistics
 from equipact.data.image_set import UNLABELLED
 from equipact.data.image_sources import open_images
 from equipact.data.paths import Sources
@@ -48,28 +49,39 @@ class Star(Recipe[StarConfig]):
     def prepare(cls, config: StarConfig) -> Data:
         if config.batch_size < 2 * config.processes * config.nodes:
             raise InputError("batch_size must give each process at least 2 images.")
-        images = open_images(config.data, config.dataset, 3, legacy=config.legacy_reader)
+        channels = 3 if config.legacy_reader else None
+        images = open_images(config.data, config.dataset, channels, legacy=config.legacy_reader)
+        if len(images.shape) > 3:
+            raise InputError(f"{config.data} holds volumes, and star takes images. Give slices.")
+        if images.shape[0] == 1:
+            images = images.resized(channels=3)
         side = max(8, min(images.shape[1:]))
         is_small = config.encoder.casefold().partition(":")[0] in ("small", "group")
         size = config.size or min(side, 32 if is_small else 224)
         source_size = config.source_size or min(side, 2 * size)
         train, validation, test = _split(images.resized(source_size), config)
         metadata = {"size": size, "source_size": source_size, "units": {"knn": "%"}}
+        if own := ChannelStatistics.unless_photos(train):
+            metadata |= own.to_metadata()
         return Data(train, validation, test, metadata)
 
     def build_model(self) -> nn.Module:
         config, side = self.config, self.metadata["source_size"]
-        encoder = build_encoder(config.encoder, width=config.width)
+        own = ChannelStatistics.from_metadata(self.metadata)
+        scaling: dict[str, Any] = {"mean": own.mean, "deviation": own.deviation} if own else {}
+        encoder = build_encoder(
+            config.encoder, width=config.width, channels=self._channels, **scaling
+        )
         if config.encoder.casefold() in RESNETS:
             encoder.to(memory_format=torch.channels_last)
         learner = Learner(
             encoder,
-            Augment(self.metadata["size"]),
+            self._augment(),
             config.method,
             experts=config.experts,
             temperature=config.temperature,
             equivariant_weight=config.equivariant_weight,
-            source=(3, side, side),
+            source=(self._channels, side, side),
         )
         return TrainedEncoder(learner)
 
@@ -108,8 +120,22 @@ class Star(Recipe[StarConfig]):
         return metrics
 
     def read_dataset(self, path: Sources) -> Dataset:
-        images = open_images(path, None, 3, legacy=self.config.legacy_reader)
+        images = open_images(path, None, self._channels, 2, legacy=self.config.legacy_reader)
         return images.resized(self.metadata["source_size"])
+
+    @property
+    def _channels(self) -> int:
+        own = ChannelStatistics.from_metadata(self.metadata)
+        return len(own.mean) if own else 3
+
+    def _augment(self) -> Augment:
+        """Bands other than colours are told apart by their ratios, which stay unless asked."""
+        config = self.config
+        options = config.model_dump(include={"flip", "vertical_flip", "turn", "jitter", "blur"})
+        options |= {} if self._channels == 3 else {"strengths": (0.4, 0.4, 0, 0), "grey": 0}
+        options |= {"strengths": config.strengths} if config.strengths else {}
+        options |= {} if config.grey is None else {"grey": config.grey}
+        return Augment(self.metadata["size"], area=(config.least_area, 1.0), **options)
 
 
 def _split(images: ImageSet, config: StarConfig) -> tuple[ImageSet, ImageSet, ImageSet]:
