@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TypeAlias
 
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from equipact.errors import ContractError
 from equipact.groups import Element, Group
+from equipact.groups.factor import FactorKind
 from equipact.laws import Law
 from equipact.laws.arrays import is_real
 from equipact.laws.base import Names, Shape, reorder
@@ -20,6 +22,7 @@ from equipact.laws.rep import fields_of
 Masks: TypeAlias = tuple[tuple[Names, Tensor], ...]
 """For each mask, the names of its axes, and which entries are real."""
 
+REWRITES = 4  # enough to give any two of eight quaternions opposite signs
 _PADDING_STEP = 0.3  # of the real entries' spread: no copy coincides with its source
 
 
@@ -83,6 +86,13 @@ class Context:
         rng = np.random.default_rng([seed, zlib.crc32(str(self.number).encode())])
         other = _other_padding(law, value.detach().cpu(), real, self.group, rng)
         return torch.where(real.to(value.device), value, other.to(value.dtype).to(value.device))
+
+
+def rewrite_kinds(laws: Iterable[Law]) -> list[FactorKind]:
+    """The kinds of `Element.rewrite` that can change inputs with these laws."""
+    traits = [field.traits for law in laws for field in law.primitives]
+    kinds: list[FactorKind] = ["padding"] if any(own.mask for own in traits) else []
+    return [*kinds, "quaternion sign"] if any(own.unsigned for own in traits) else kinds
 
 
 def _aligned(mask_names: Names, real: Tensor, names: Names, shape: Shape) -> list[Tensor]:

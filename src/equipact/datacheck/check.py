@@ -19,6 +19,7 @@ from equipact.datacheck.report.results import (
 )
 from equipact.datacheck.samples.columns import checked, is_known
 from equipact.datacheck.samples.dataset import Samples
+from equipact.datacheck.samples.linear_form import in_linear_form
 from equipact.datacheck.samples.selection import independent_sample, read_groups
 from equipact.datacheck.stored.confusion import confusions
 from equipact.datacheck.stored.stored_labels import StoredLabelTest
@@ -29,7 +30,7 @@ from equipact.datacheck.subgroups import (
     text_of,
 )
 from equipact.errors import ContractError, InputError
-from equipact.groups import Group
+from equipact.groups import Group, Lorentz
 from equipact.laws import fixed, ignore, scalar
 
 MIN_SAMPLES = 20  # Five blocks of four give 1,024 permutations, enough for p = 0.001.
@@ -37,6 +38,7 @@ _MIN_LEVEL, _MAX_LEVEL = 1e-3, 0.25  # Lower needs too many draws, and higher me
 # Default sample counts, which keep a check to seconds.
 _MAX_STORED = 10_000
 _MAX_RELABELLED = 2_000
+_MAX_MATCHED = 200
 _MAX_CALCULATED = 20
 _MAX_FOR_SUBGROUPS = 256
 _WORST_OVERLAP_FIRST = ("none", "tied", "partial", "full", "unknown")
@@ -64,7 +66,8 @@ def check_data(
     `relabel` maps a batch of inputs to targets, or is an ASE calculator. With it the law is tested
     directly, and changes below `tolerance` times the labels' spread are ignored. Without it the
     test is statistical, at `level`. At most `max_samples` are drawn: by default 10,000, or 2,000
-    for `relabel` and 20 for a calculator. `explain=False` skips all but the three answers.
+    for `relabel`, 200 if its outputs are unordered, and 20 for a calculator. `explain=False` skips
+    all but the three answers.
 
     >>> x = np.random.default_rng(0).normal(size=(500, 4, 3))
     >>> contract = Contract("SO(3)", "vector[atom]", "scalar")
@@ -94,7 +97,8 @@ def check_data(
     )
     samples = stored
     if relabel is not None:
-        most = max_samples or (_MAX_CALCULATED if is_calculator(relabel) else _MAX_RELABELLED)
+        most = _MAX_MATCHED if contract.unordered else _MAX_RELABELLED
+        most = max_samples or (_MAX_CALCULATED if is_calculator(relabel) else most)
         samples, notes = everything.take(np.sort(rng.permutation(len(everything))[:most])), []
     if len(samples) < len(everything):
         notes.append(f"{len(samples):,} of {len(everything):,} samples were used, drawn at random.")
@@ -138,7 +142,7 @@ class _Check:
     rng: np.random.Generator
 
     def observe(self, samples: Samples) -> StoredLabelTest | None:
-        if _obstacle(samples):
+        if _obstacle(samples := in_linear_form(samples)):
             return None
         with torch.no_grad():
             return StoredLabelTest(samples, self.level, self.rng)
@@ -159,7 +163,8 @@ class _Check:
             with torch.no_grad():
                 results = observation.law(explain=explain)
         else:
-            finding = FactorVerdict(str(samples.group), "undetermined", _obstacle(samples))
+            reason = _obstacle(in_linear_form(samples))
+            finding = FactorVerdict(str(samples.group), "undetermined", reason)
             return LawResults((finding,), len(samples))
         return replace(results, findings=(*results.findings, *_untested(samples, results)))
 
@@ -197,6 +202,8 @@ def _obstacle(samples: Samples) -> str:
         return f"only {len(samples)} distinct, independent samples"
     if any(not is_known(c.law) for c in (*samples.inputs, *samples.targets)):
         return "a custom law can be tested only with relabel"
+    if any(column.law.traits.mask for column in (*samples.inputs, *samples.targets)):
+        return "a mask of several axes can be tested only with relabel"
     if samples.group.linear is not None and samples.sampler is None:
         return "the group has no uniform poses, and can be tested only with relabel"
     return ""
@@ -213,7 +220,10 @@ def _untested(samples: Samples, results: LawResults) -> list[FactorVerdict]:
         if name not in tested
     ]
     sampler = samples.sampler
-    if sampler is not None and sampler.partial:
+    if samples.group.linear == Lorentz:
+        reason = "boosts have no uniform distribution, and can be tested only with relabel"
+        findings += [FactorVerdict("boost", "undetermined", reason)] * ("boost" not in tested)
+    elif sampler is not None and sampler.partial:
         reason = "they move pixels off their grid, or change the image's shape"
         findings.append(FactorVerdict("other angles", "undetermined", reason))
     elif sampler is not None and not tested & {ROTATION, MIRROR}:

@@ -101,6 +101,10 @@ class Law(ABC):
         """The points and vectors in one field, each as (its law, components on the last axis)."""
         return [(self, value)] if self.traits.spatial else []
 
+    def linear_parts(self, value: Tensor, canvas: Shape | None) -> list[tuple[Law, Tensor]]:
+        """One field as points, vectors, tensors and images, which say the same in a unique way."""
+        return [(self, value)]
+
     # Pixels. `dim` is the number of their axes.
 
     def canvas(self, shape: Shape, dim: int) -> Shape | None:

@@ -15,7 +15,8 @@ from equipact.errors import ContractError
 from equipact.groups import Element, Group
 from equipact.groups.element import Array
 from equipact.laws.arrays import is_real, norm
-from equipact.laws.base import Names, Shape
+from equipact.laws.base import Law, Names, Shape
+from equipact.laws.cartesian import pseudovector, tensor, vector
 from equipact.laws.pixels import check_pixel_group, is_clear
 from equipact.laws.rep import MAX_COPIES, Rep, multiply
 from equipact.laws.traits import Traits
@@ -134,6 +135,10 @@ class Box(_Location):
             return value
         return self.from_extent(centre, torch.where(is_turned_over, -sides, sides), one)
 
+    def linear_parts(self, value: Tensor, canvas: Shape | None) -> list[tuple[Law, Tensor]]:
+        centre, sides = self.extent(value, size := value.new_tensor(canvas))
+        return [(vector, centre - size / 2), (tensor(2), sides.diag_embed())]
+
     def check_group(self, group: Group) -> None:
         super().check_group(group)
         if not group.keeps_grid:
@@ -183,6 +188,13 @@ class Keypoint(_Location):
         if self.pairs and g.det < 0 and value.numel():
             value = value[..., self.flip(value.shape[-2] if value.ndim > 1 else 1), :]
         return super().transform_columns(g, value)
+
+    def linear_parts(self, value: Tensor, canvas: Shape | None) -> list[tuple[Law, Tensor]]:
+        offsets = value - (value.new_tensor(canvas) - 1) / 2
+        if not self.pairs:
+            return [(vector, offsets)]
+        partners = offsets[..., self.flip(value.shape[-2]), :]
+        return [(vector, offsets + partners), (pseudovector, offsets - partners)]
 
     def flip(self, count: int) -> list[int]:
         """The keypoint that each of `count` becomes in a mirror."""

@@ -12,6 +12,7 @@ from torch import Tensor
 from equipact.errors import ContractError
 from equipact.groups import Element, Group
 from equipact.laws.base import Law, Shape
+from equipact.laws.cartesian import scalar
 from equipact.laws.images import image
 from equipact.laws.pixels import check_pixel_group, move_pixels
 from equipact.laws.traits import Traits
@@ -55,6 +56,10 @@ class Tokens(Law):
     def clear_of_edges(self, g: Element, value: Tensor, margin: int) -> Tensor | None:
         clear = image.clear_of_edges(g, self._grid(g, value), margin)
         return torch.cat([clear.new_ones(self.prefix), clear.flatten()])[:, None]
+
+    def linear_parts(self, value: Tensor, canvas: Shape | None) -> list[tuple[Law, Tensor]]:
+        parts: list[tuple[Law, Tensor]] = [(image, self._grid(Element(canvas=canvas), value))]
+        return [*parts, (scalar, value[..., : self.prefix, :])] if self.prefix else parts
 
     def magnitude(self, value: Tensor) -> float:
         return super().magnitude(value - value.mean())

@@ -51,6 +51,9 @@ class _Orientation(Rep):
         """With `rank` axes of components, also where they are packed into columns."""
         return value
 
+    def linear_parts(self, value: Tensor, canvas: Shape | None) -> list[tuple[Law, Tensor]]:
+        return self.spatial_parts(value)
+
     def step_size(self, value: Tensor, spacing: float | None, codes_too: bool) -> Tensor | float:
         return 1.0
 

@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from equipact.auditor.runner.inputs import REWRITES
 from equipact.contracts import Contract
+from equipact.contracts.context import REWRITES, rewrite_kinds
 from equipact.contracts.leaves import flatten
 from equipact.errors import InputError
 from equipact.groups import Domain, Element, Factor, Group, HaarSampler, Lorentz, Shift
@@ -171,12 +171,11 @@ def _apart(contract: Contract, sampler: HaarSampler | None) -> Iterator[Apart]:
     def rewrite_of(kind: str) -> Callable[[np.random.Generator, Domain], Element]:
         return lambda rng, _: Element(rewrite=(kind, int(rng.integers(REWRITES))))
 
-    fields = [field for law in flatten(contract.inputs).values() for field in law.primitives]
-    if any(field.traits.mask for field in fields):
-        yield Apart(Factor("padding"), "refilled with other values", rewrite_of("padding"))
-    if any(field.traits.unsigned for field in fields):
-        sign = Factor("quaternion sign")
-        yield Apart(sign, "reversed for all inputs or some", rewrite_of(sign.kind))
+    for kind in rewrite_kinds(flatten(contract.inputs).values()):
+        size = (
+            "refilled with other values" if kind == "padding" else "reversed in all or some inputs"
+        )
+        yield Apart(Factor(kind), size, rewrite_of(kind))
     for factor in group.factors:
         if factor == Lorentz:
             yield Apart(Factor("boost"), f"of rapidity {_RAPIDITY:g}", boost)

@@ -16,6 +16,7 @@ from torch import Tensor
 from equipact.auditor.runner.tensors import ULPS, as_tensor, constrained, finite
 from equipact.contracts import Contract, presets
 from equipact.contracts.containers import Path, replace_leaves
+from equipact.contracts.context import REWRITES
 from equipact.contracts.leaves import Laws, Leaf, in_context, number_kind
 from equipact.errors import ContractError, InputError, suggest
 from equipact.groups import Domain, Element, Factor, Probe
@@ -35,7 +36,6 @@ from equipact.laws.rep import spatial_parts
 _CLUSTERED = 10  # a cloud that seems this much thinner than its nearest neighbors is clustered
 _SAME_POINT = 10 * EPS32  # of the distance from the origin
 _SAMPLED_POINTS = 32
-REWRITES = 4  # enough to give any two of eight quaternions opposite signs
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ from equipact.datacheck.relabel.labeller import Labelling
 from equipact.datacheck.samples.columns import Column
 from equipact.datacheck.samples.dataset import Samples
 from equipact.datacheck.samples.fields import classes_of
-from equipact.errors import InputError, users_code
+from equipact.datacheck.samples.linear_form import is_linear_form
+from equipact.errors import ContractError, InputError, users_code
 from equipact.groups import Group, product
 from equipact.groups.element import Array
 from equipact.laws import Law, fixed
@@ -49,6 +50,12 @@ class Task:
 
     def __init__(self, samples: Samples, like: Tensor) -> None:
         """Batches take the precision and the device of `like`."""
+        if not is_linear_form(samples):
+            raise ContractError(
+                "The cost of a symmetry is a squared error of plain arrays, so it is not defined "
+                "for poses, boxes, keypoints, tokens, masks, unordered outputs or channels-last "
+                "images. Use check_data, and eq.measure on a model that you have trained."
+            )
         self.samples, self.dtype, self.device = samples, like.dtype, like.device
         self.targets = []
         for column in samples.targets:

@@ -51,7 +51,7 @@ class DirectTest:
     ) -> None:
         self.relabel, self.level, self.tolerance = relabel, level, tolerance
         self.elements = TestElements(relabel.samples, relabel.chunks, rng)
-        self.base = relabel.unmoved()
+        self.base = relabel.base
         self.controls = [relabel.jittered(rng) for _ in range(_CONTROLS)]
         noise = np.mean([control.distances(self.base) for control in self.controls], 0)
         self.scales = Scales.of(self.base, np.sqrt(noise), relabel.input_size())
@@ -107,6 +107,8 @@ class DirectTest:
         if broken.any() if p is None else p <= self.level:
             affected = float(broken.mean()) if p is None else None
             return FactorVerdict(name, "violated", "", p, effect, affected=affected)
+        if name == "shift" and self.relabel.alignment and self.relabel.alignment.is_blind:
+            return FactorVerdict(name, "undetermined", "the margin leaves nothing to compare", p)
         judged = ~self.scales.is_only_rounding
         detectable = float(np.sqrt(np.median(limit, 0)[judged].max(initial=0)))
         if p is not None:
@@ -202,13 +204,13 @@ class DirectTest:
 
     def _assumptions(self, aside: Array) -> tuple[str, ...]:
         notes = ["relabel is the process that made the labels, or has the same symmetry."]
-        stored = self.relabel.stored(self.base)
+        stored = self.relabel.stored()
         if stored is None or (np.median(self._squared(stored), 0) > _MISMATCH**2).any():
             notes.insert(
                 0, "relabel does not reproduce the stored labels: the verdict is about relabel."
             )
-        if len(self.base.columns) < len(self.relabel.samples.targets):
-            names = ", ".join(column.name for column in self.base.columns)
+        if len(self.relabel.first) < len(self.relabel.samples.targets):
+            names = ", ".join(column.name for column in self.relabel.first)
             notes.insert(0, f"relabel gives only {names}: the other labels were not tested.")
         if aside.any():
             names = ", ".join(column.name for column in compress(self.base.columns, aside))

@@ -5,14 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from equipact.contracts.context import REWRITES, rewrite_kinds
 from equipact.datacheck.report.results import MIRROR, ROTATION
 from equipact.datacheck.samples.dataset import Samples
-from equipact.groups import Element, Group, HaarSampler
+from equipact.groups import Element, Group, HaarSampler, Lorentz
 from equipact.groups.base import Domain
 from equipact.groups.element import Array
 
 _LINEAR_PASSES = 4
 _OTHER_PASSES = 2
+_RAPIDITIES = (0.1, 1.0)  # Faster boosts would magnify the rounding of the inputs.
 _MAX_LISTED = 16  # Each listed element costs a pass of the labeller, so larger groups are sampled.
 
 Passes = list[list[Element]]
@@ -29,9 +31,11 @@ class TestElements:
         group = self.samples.group
         found = {} if self.sampler is None else self._linear(self.sampler)
         for factor in group.factors:
-            if factor.kind != "linear" or self.sampler is None:
+            if factor.kind != "linear" or self.sampler is None or factor == Lorentz:
                 for name, passes in self._other(factor).items():
                     found[name] = [*found.get(name, ()), *passes]
+        for kind in rewrite_kinds(column.law for column in self.samples.inputs):
+            found[kind] = [[Element(rewrite=(kind, n))] * len(self.chunks) for n in range(REWRITES)]
         return {
             name: [[replace(g, group=group) for g in elements] for elements in passes]
             for name, passes in found.items()
@@ -65,6 +69,11 @@ class TestElements:
                 "translation",
                 lambda _: Element(translation=size * self.rng.normal(size=factor.dim)),
             )
+        if factor == Lorentz:
+            return self._passes(
+                "boost",
+                lambda _: Lorentz.boost(self.rng.uniform(*_RAPIDITIES), self.rng.normal(size=3)),
+            )
         if factor.kind == "scale":
             return self._passes("scale", lambda _: Element(scale=2 ** self.rng.uniform(-1, 1)))
         if factor.kind == "permutation":
@@ -72,13 +81,11 @@ class TestElements:
             if self._length(axis, 0) is None:
                 return {}
             return self._passes(str(factor.label), lambda row: self._reordering(axis, row))
-        images = [c for c in self.samples.inputs if c.law.traits.pixels]
-        if factor.kind == "shift" and not images:
+        if factor.kind == "shift" and not self.samples.canvas(0):
             return {}
 
         def probe(row: int) -> Element:
-            height, width = images[0].values[row].shape[-2:] if images else (1, 1)
-            probes = factor.probes(self.rng, Domain(canvas=(width, height)), 2)
+            probes = factor.probes(self.rng, Domain(canvas=self.samples.canvas(row)), 2)
             return probes[self.rng.integers(len(probes))].element
 
         return self._passes(str(factor.label), probe)

@@ -11,9 +11,16 @@ import numpy as np
 
 from equipact.contracts import Contract
 from equipact.contracts.containers import is_atoms
+from equipact.datacheck.relabel.alignment import (
+    Alignment,
+    leaf_name,
+    leaves_of,
+    needs_alignment,
+    with_chunks,
+)
 from equipact.datacheck.samples.columns import Column, checked, read_columns
 from equipact.datacheck.samples.dataset import Samples
-from equipact.errors import InputError, users_code
+from equipact.errors import ContractError, InputError, users_code
 from equipact.groups import Element
 from equipact.groups.element import Array
 from equipact.laws import fixed
@@ -119,7 +126,8 @@ class Relabeller:
 
     def __init__(self, relabel: Any, contract: Contract, samples: Samples) -> None:
         self.contract, self.samples = contract, samples
-        self.chunks = samples.chunks(-(-len(samples) // _MAX_ELEMENTS))
+        # Sets may come back in other sizes, so each is a chunk of its own.
+        self.chunks = samples.chunks(1 if samples.unordered else -(-len(samples) // _MAX_ELEMENTS))
         self.label: Callable[[Any], Any] = relabel
         if is_calculator(relabel):
             self.label = _through_calculator(relabel, samples)
@@ -129,14 +137,23 @@ class Relabeller:
                 f"calculator; got {type(relabel).__name__}."
             )
         self.shapes: list[Any] | None = None
+        self.first = self._call(samples.inputs)
+        self.alignment = None
+        if needs_alignment(samples):
+            self.alignment = Alignment(samples, self.chunks, self.first)
+        self.base = self._aligned(self.first)
 
     def unmoved(self) -> Labelling:
-        return Labelling(self._call(self.samples.inputs))
+        return self._aligned(self._call(self.samples.inputs))
 
     def moved_back(self, elements: Sequence[Element]) -> Labelling:
+        if elements[0].rewrite:
+            return self._aligned(self._call(self._rewritten(elements)))
+        canvases = (self.samples.canvas(rows[0]) for rows in self.chunks)
+        elements = [g.on_canvas(c) if c else g for g, c in zip(elements, canvases, strict=True)]
         labels = self._call([column.moved(self.chunks, elements) for column in self.samples.inputs])
         inverses = [g.inverse() for g in elements]
-        return Labelling([column.moved(self.chunks, inverses) for column in labels])
+        return self._aligned([column.moved(self.chunks, inverses) for column in labels], inverses)
 
     def input_size(self) -> float:
         """The typical size of the largest input that is jittered."""
@@ -158,19 +175,43 @@ class Relabeller:
                 values = [jitter(value) for value in column.values]
                 is_list = isinstance(column.values, list)
                 columns[at] = replace(column, values=values if is_list else np.array(values))
-        return Labelling(self._call(columns))
+        return self._aligned(self._call(columns))
 
-    def stored(self, like: Labelling) -> Labelling | None:
+    def stored(self) -> Labelling | None:
         """Return the data's own labels, if they have the form of the labeller's."""
         by_path = {column.path: column for column in self.samples.targets}
-        if len(by_path) == len(like.columns) == 1:
-            by_path = {like.columns[0].path: self.samples.targets[0]}
-        found = [by_path.get(column.path, column) for column in like.columns]
-        fits = all(
-            _sizes(stored) == _sizes(column) and stored.is_float == column.is_float
-            for stored, column in zip(found, like.columns, strict=True)
-        )
-        return Labelling(found) if fits else None
+        if len(by_path) == len(self.first) == 1:
+            by_path = {self.first[0].path: self.samples.targets[0]}
+        pairs = [(by_path.get(column.path, column), column) for column in self.first]
+        if any(
+            self._fixed_sizes(a) != self._fixed_sizes(b) or a.is_float != b.is_float
+            for a, b in pairs
+        ):
+            return None
+        try:
+            return self._aligned([replace(stored, path=own.path) for stored, own in pairs])
+        except (InputError, ContractError):  # equal sizes in other shapes, or sets that lack parts
+            return None
+
+    def _aligned(self, columns: Sequence[Column], back: Sequence[Element] = ()) -> Labelling:
+        return Labelling(self.alignment(columns, back) if self.alignment else columns)
+
+    def _rewritten(self, elements: Sequence[Element]) -> list[Column]:
+        """The inputs with other padding, or other signs of their quaternions."""
+        inputs = self.samples.inputs
+        leaves = [leaves_of(inputs, rows, self.samples) for rows in self.chunks]
+        stacks = {
+            name: [own[name].moved(g).numpy() for own, g in zip(leaves, elements, strict=True)]
+            for name in leaves[0]
+        }
+        return [
+            with_chunks(c, self.chunks, stacks[leaf_name(c)]) if leaf_name(c) in stacks else c
+            for c in inputs
+        ]
+
+    def _fixed_sizes(self, column: Column) -> list[int]:
+        is_set = set(column.law.axes) & set(self.samples.unordered)
+        return [] if is_set else [value.size for value in column.values]
 
     def _call(self, inputs: Sequence[Column]) -> list[Column]:
         batch = self.samples.as_given(inputs)
@@ -188,7 +229,7 @@ class Relabeller:
                 f"relabel was given {len(self.samples):,} samples, and must return targets for "
                 "each, on axis 0. It gets a subset of the data, so it must use only its argument."
             )
-        shapes = [(column.path, _sizes(column)) for column in columns]
+        shapes = [(column.path, self._fixed_sizes(column)) for column in columns]
         if shapes != (self.shapes or shapes):
             raise InputError("relabel returned targets of other sizes for the moved inputs.")
         self.shapes = shapes
@@ -200,11 +241,7 @@ def is_calculator(relabel: Any) -> bool:
 
 
 def _is_jittered(column: Column) -> bool:
-    return column.is_float and column.law.bare not in (fixed, scalar)
-
-
-def _sizes(column: Column) -> list[int]:
-    return [value.size for value in column.values]
+    return column.is_float and column.law.bare not in (fixed, scalar) and not column.law.traits.mask
 
 
 def _through_calculator(calculator: Any, samples: Samples) -> Callable[[Any], Any]:

@@ -48,6 +48,11 @@ class Column:
             return replace(self, values=[self.values[row] for row in rows])
         return replace(self, values=self.values[rows])
 
+    def holding(self, values: Sequence[Array]) -> Column:
+        """The column with these samples, stacked if they have one shape."""
+        alike = len({value.shape for value in values}) == 1
+        return replace(self, values=np.array(values) if alike else list(values))
+
     def stack(self, rows: Array) -> Array:
         return np.asarray(self.take(rows).values)
 
@@ -125,7 +130,7 @@ def checked(column: Column, group: Group, batched: bool = False) -> Column:
         if not np.isfinite(value).all():
             raise InputError(
                 f"{column.name} holds NaN or infinity, first in sample {number} (counting from 0). "
-                "Drop or correct those samples."
+                "Drop or correct those samples, and fill any padding with zeros."
             )
     if reason := misfit(column, group) or _misreading(column, group):
         raise ContractError(f"In one sample, {reason}")
@@ -167,7 +172,10 @@ def _misreading(column: Column, group: Group) -> str:
                 f"count from 0, or {class_count(law)} scores on the last axis."
             )
     try:
-        if column.side == "inputs" or law.traits.pixels:
+        if any(field.traits.manifold for field in law.primitives) and column.side == "inputs":
+            for value in column.values:
+                column.law.check_input(group, value)
+        elif column.side == "inputs" or law.traits.pixels:
             law.check_input(group, first)
     except ContractError as error:
         return f"{column.name} {error}"
@@ -191,10 +199,12 @@ def _column(side: Side, path: Path, law: Law, value: Any, place: str) -> Column:
     if not isinstance(value, list):
         return Column(side, path, law, read(value), _array_like(value))
     parts = [read(part) for part in value]
-    alike = len({part.shape for part in parts}) == 1
+    # An empty list, as of no detections, has neither the others' axes nor their type.
+    full = next((part for part in parts if part.size), parts[0])
+    parts = [full[:0] if part.shape == (0,) and full.ndim else part for part in parts]
     if len({part.ndim for part in parts}) > 1:
         raise InputError(f"The samples of {place} have different numbers of axes.")
-    return Column(side, path, law, np.array(parts) if alike else parts, _array_like(value[0]))
+    return Column(side, path, law, parts, _array_like(value[0])).holding(parts)
 
 
 def _array(value: Any) -> Array:

@@ -38,6 +38,7 @@ class Samples:
     nest: Any
     one_by_one: bool
     batched: bool
+    unordered: tuple[str, ...]
 
     @classmethod
     def read(cls, contract: Contract, inputs: Any, targets: Any) -> Samples:
@@ -75,6 +76,7 @@ class Samples:
             inputs,
             is_list_of_examples(contract.inputs, inputs),
             batched,
+            contract.unordered,
         )
 
     def __len__(self) -> int:
@@ -85,7 +87,13 @@ class Samples:
         """The rotations and reflections that move these samples exactly, drawn uniformly."""
         images = [c for c in (*self.inputs, *self.targets) if c.law.traits.pixels]
         dim = self.group.dim or 2
-        return HaarSampler.of(self.group, {v.shape[-dim:][::-1] for c in images for v in c.values})
+        canvases = {c.law.canvas(value.shape, dim) or () for c in images for value in c.values}
+        return HaarSampler.of(self.group, canvases)
+
+    def canvas(self, row: int) -> tuple[int, ...] | None:
+        """The (width, height, ...) of one sample's first image."""
+        images, dim = (c for c in self.inputs if c.law.traits.pixels), self.group.dim or 2
+        return next((c.law.canvas(c.values[row].shape, dim) for c in images), None)
 
     def take(self, rows: Array) -> Samples:
         inputs, targets = ([c.take(rows) for c in side] for side in (self.inputs, self.targets))

@@ -191,7 +191,7 @@ def _narrowed(field: Field, rng: np.random.Generator) -> Field:
 
 def _image_field(column: Column, law: Law, classes: Array | None, group: Group) -> Field:
     dim = group.dim or 2
-    pool = functional.adaptive_avg_pool3d if dim == 3 else functional.adaptive_avg_pool2d
+    pool = getattr(functional, f"adaptive_avg_pool{dim}d")
     first = column.values[0]
     channels = (
         first.size // int(np.prod(first.shape[-dim:])) * (1 if classes is None else len(classes))
@@ -204,7 +204,7 @@ def _image_field(column: Column, law: Law, classes: Array | None, group: Group) 
         if classes is not None:
             value = np.moveaxis(value[..., None] == classes, -1, -1 - dim)
         pixels = torch.from_numpy(value.astype(np.float64))
-        return pool(pixels.reshape(-1, *value.shape[-dim:]), side)
+        return torch.as_tensor(pool(pixels.reshape(-1, *value.shape[-dim:]), side))
 
     # Leading axes before the channels, such as the frames of a video, become copies of the field.
     pixel = _at_a_pixel(law)
