@@ -4,11 +4,16 @@ python -m benchmarks.measure_calibration [--trials 100]
 
 Clouds of 4 points are drawn from N(0, 1). The model's forces are exact but for a constant vector,
 a term that a reflection negates, and a term for the first slot. The labels are the exact forces
-plus noise. Each trial draws new data.
+plus noise. Each trial draws new data. Memory is the command's peak, on a file of labelled frames.
 """
 
 import argparse
-import tracemalloc
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
 
 import numpy as np
 
@@ -78,14 +83,24 @@ def estimates(count, budget, seed):
     return found | {"share": (forces.share, forces.share_interval)}
 
 
+def build():
+    return lambda pos: {"forces": exact(pos)["forces"] + BIAS}
+
+
 def peak_memory(count):
-    contract = eq.Contract("SO(3)", CONTRACT.inputs, CONTRACT.outputs)
-    tracemalloc.start()
-    report = eq.measure(model, contract, frames(count, 0), labels(count, 0), budget=10 * count)
-    assert report.used == count
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
+    """In bytes, on Linux. The budget reaches every frame."""
+    with tempfile.TemporaryDirectory() as folder:
+        data, contract = Path(folder, "frames.xyz"), Path(folder, "contract.toml")
+        with data.open("w") as file:
+            for x in np.random.default_rng(0).normal(size=(count, 30, 3)):
+                header = "30\nProperties=species:S:1:pos:R:3:forces:R:3"
+                np.savetxt(file, np.c_[x, -x], "H" + " %.6f" * 6, header=header, comments="")
+        eq.Contract("SO(3)", {"pos": "point[atom]"}, {"forces": "vector[atom]"}).save(contract)
+        command = [sys.executable, "-m", "equipact", "measure", f"{__file__}:build", "--numpy"]
+        command += ["--contract", contract, "--data", data, "--json", f"--budget={3 * count + 1}"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
+            assert json.load(child.stdout)["used"] == count
+            return 1024 * os.wait4(child.pid, 0)[2].ru_maxrss
 
 
 if __name__ == "__main__":
@@ -97,9 +112,9 @@ if __name__ == "__main__":
     options = parser.parse_args()
     trials = [estimates(options.examples, options.budget, seed) for seed in range(options.trials)]
     print(f"{'':22}closed form   RMS of the estimates   covered")
-    for name, true in closed_forms().items():
+    for name, true in closed_forms().items() if trials else ():
         values = np.array([trial[name][0] for trial in trials])
         covered = sum(trial[name][1][0] <= true <= trial[name][1][1] for trial in trials)
         print(f"{name:22}{true:<14.4f}{np.sqrt(np.mean(values**2)):<23.4f}{covered}/{len(trials)}")
     for count in () if options.no_memory else (1000, 10_000):
-        print(f"{count:,} streamed frames: peak {peak_memory(count) / 1e6:.2f} MB")
+        print(f"{count:,} frames: peak {peak_memory(count) / 1e6:.1f} MB")

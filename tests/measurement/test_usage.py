@@ -90,6 +90,12 @@ def test_reports_name_the_worst_examples_as_text(tmp_path):
     assert " N (RMS)" in str(report).rpartition("\n\n")[2]
 
 
+def test_a_file_that_all_names_share_is_given_once():
+    names = [f"runs/a.xyz, frame {n}" for n in range(30)]
+    text = str(eq.measure(np.abs, CONTRACT, VECTORS, names=names, budget=160))
+    assert (text.count("in runs/a.xyz\n"), text.count("a.xyz"), text.count("frame ")) == (1, 1, 3)
+
+
 def test_the_guard_passes_only_what_is_established():
     def guard(model, tolerance, contract=CONTRACT):
         return assert_symmetry_error(model, contract, VECTORS, tolerance, budget=160)

@@ -61,7 +61,7 @@ def check_data(
     tolerance
         With --relabel, changes below this share of the labels' spread are ignored.
     max_samples
-        Draw at most this many: by default 10,000, or 2,000 for a function and 20 for a calculator.
+        Draw at most this many: by default 10,000, or with --relabel 20 to 2,000.
     cost
         Also train a model free, augmented, symmetrised and relaxed, and recommend one.
     model
@@ -79,12 +79,12 @@ def check_data(
     from rich.console import Console
 
     from equipact import datacheck
-    from equipact.data.keys import FileKeys, first_example
+    from equipact.data.keys import FileKeys, preset_example
     from equipact.datacheck.samples.files import read_data
 
     names = FileKeys(input_key, target_key, group_key, given_options(reading))
     with redirect_stdout(sys.stderr), Console(stderr=True).status("Reading") as status:
-        example = first_example(data[0], names) if "cloud" in contract.lower() else None
+        example = preset_example(contract, data[0], names)
         stated = load_contract(contract, example or _A_STRUCTURE)
         labeller = None if relabel is None else load_model(relabel)
         factory = None if model is None else load_object(model)

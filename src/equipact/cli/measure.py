@@ -91,15 +91,14 @@ def measure(
     if no_labels and target_key:
         raise InputError("Give --target-key or --no-labels, not both.")
     from equipact import measurement
-    from equipact.data.keys import FileKeys, first_example
+    from equipact.data.keys import FileKeys, preset_example
     from equipact.measurement.files import Reader
 
     tolerances = read_tolerances(tolerance, absolute_tolerance)
     keys = FileKeys(input_key, target_key, reading=given_options(reading))
     # The model's own printing must not spoil the JSON.
     with redirect_stdout(sys.stderr), counting_calls("measuring") as progress:
-        example = first_example(data[0], keys) if "cloud" in contract.lower() else None
-        stated = load_contract(contract, example)
+        stated = load_contract(contract, preset_example(contract, data[0], keys))
         built = load_model(model, weights, device)
         with showing_progress():
             examples = Reader(stated, built, keys, size, numpy, labelled=not no_labels).read(data)

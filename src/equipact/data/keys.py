@@ -56,12 +56,16 @@ def takes_atoms(laws: Laws) -> bool:
     return isinstance(laws, dict) and {"positions", "numbers", "masses"} <= set(laws)
 
 
-def first_example(path: Path, keys: FileKeys) -> dict[str, Any] | None:
-    """The inputs of an array file's first sample, from which a preset may take its layout."""
+def preset_example(preset: str, path: Path, keys: FileKeys) -> dict[str, Any] | None:
+    """The inputs of an array file's first sample, for a preset that takes its layout from one."""
+    name = preset.casefold().replace("_", "-")
+    if name not in ("point-cloud", "segmentation"):
+        return None
+    first = 0 if name == "point-cloud" else slice(1)  # a volume is known by its five axes
     if path.suffix.lower() not in ARRAY_SUFFIXES or holds_structures(arrays := read_arrays(path)):
         return None
     labels = {*USUAL_TARGETS, *(key.rpartition("=")[2] for key in keys.targets), keys.groups}
-    return {key: a[0] for key, a in arrays.items() if key not in labels and a.ndim and len(a)}
+    return {key: a[first] for key, a in arrays.items() if key not in labels and a.ndim and len(a)}
 
 
 def by_name(laws: Laws) -> dict[Any, Laws]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -35,14 +37,8 @@ def document(report: Measurement, *, pictures: bool) -> Document:
         blocks += _classes(key, out, report.poses)
     if pictures and any(out.worst for out in measured.values()):
         blocks.append(_distribution({key: out for key, out in measured.items() if out.worst}))
-    shown = None if pictures else _WORST_IN_TEXT
-    worst = [
-        (key, "; ".join(f"{w.name} ({w.symmetry_rmse:.2g})" for w in out.worst[:shown]))
-        for key, out in measured.items()
-        if out.worst and not _is_negligible(out.symmetry_rmse, out)
-    ]
-    if worst and report.used > 1:
-        blocks += [Heading("Largest symmetry errors"), Facts(worst)]
+    if report.used > 1:
+        blocks += _worst(measured, None if pictures else _WORST_IN_TEXT)
     sizes = {name: part.size for out in measured.values() for name, part in out.apart.items()}
     notes = [f"Reported apart, against the pose as given: {n} {size}." for n, size in sizes.items()]
     blocks.append(Bullets([*notes, *report.notes]))
@@ -102,11 +98,11 @@ def _about(key: str, out: OutputError) -> str:
 
 
 def _rows(out: OutputError) -> dict[str, str]:
-    def error(value: float | None, bounds: Bounds) -> str:
+    def error(value: float, bounds: Bounds) -> str:
         return _number(value, None if _is_negligible(bounds and bounds[1], out) else bounds)
 
     rows = {}
-    if out.factors:
+    if out.symmetry_rmse is not None and out.factors:
         rows["symmetry error"] = error(out.symmetry_rmse, out.symmetry_interval)
     for name, part in out.factors.items():
         rows[f"- {_word(name)}"] = error(part.rmse, part.interval)
@@ -119,7 +115,7 @@ def _rows(out: OutputError) -> dict[str, str]:
         rows["label error, as given"] = _number(out.given_rmse, out.given_interval)
     if out.label_rmse is not None and out.factors:
         rows["label error, in random poses"] = _number(out.label_rmse, out.label_interval)
-    if out.share is not None and out.factors:
+    if out.share is not None and out.averaged_rmse is not None and out.factors:
         rows["label error, averaged over poses"] = _number(out.averaged_rmse, out.averaged_interval)
         rows["symmetry's share of its square"] = _share(out.share, out.share_interval)
     return rows
@@ -149,6 +145,24 @@ def _classes(key: str, out: OutputError, poses: int) -> Iterator[Block]:
     }
     rows = [(name, _share(share.value, share.interval)) for name, share in shares.items() if share]
     yield Table(("predictions", key), rows)
+
+
+def _worst(outputs: dict[str, OutputError], shown: int | None) -> list[Block]:
+    """The file or folder that all names start with is given once."""
+    worst = {
+        key: out.worst[:shown]
+        for key, out in outputs.items()
+        if out.worst and not _is_negligible(out.symmetry_rmse, out)
+    }
+    names = [example.name for examples in worst.values() for example in examples]
+    shared = takewhile(lambda letters: len(set(letters)) == 1, zip(*names, strict=False))
+    place = re.match(r"(.+)(?:[,:] |[/\\])", "".join(letters[0] for letters in shared))
+    start, heading = (place.end(), f", in {place[1]}") if place else (0, "")
+    rows = [
+        (key, "; ".join(f"{w.name[start:]} ({w.symmetry_rmse:.2g})" for w in examples))
+        for key, examples in worst.items()
+    ]
+    return [Heading(f"Largest symmetry errors{heading}"), Facts(rows)] if rows else []
 
 
 def _distribution(outputs: dict[str, OutputError]) -> Picture:
@@ -198,8 +212,9 @@ def _capital(text: str) -> str:
     return text[0].upper() + text[1:]
 
 
-def _number(value: float | None, bounds: Bounds) -> str:
-    return f"{value:.3g}" + (f" ({bounds[0]:.3g} to {bounds[1]:.3g})" if bounds else "")
+def _number(value: float, bounds: Bounds) -> str:
+    text, *ends = (f"{x:,.0f}" if 100 <= x < 1e6 else f"{x:.3g}" for x in (value, *(bounds or ())))
+    return f"{text} ({' to '.join(ends)})" if set(ends) - {text} else text
 
 
 def _share(value: float, bounds: Bounds) -> str:

@@ -96,9 +96,10 @@ class Reader:
         notes = [f"Of {path}, the test split was used."] * (len(images) < len(everything))
         notes += [f"{len(images.skipped):,} files could not be read."] * bool(images.skipped)
         is_numbered = all(name.isdecimal() for name in images.classes)
-        has_classes = self.labelled and not any(
-            law.traits.pixels for law in flatten(self.contract.outputs).values()
-        )
+        (law,) = flatten(self.contract.inputs).values()
+        output, *more = flatten(self.contract.outputs).values()
+        is_scores = not more and (output.traits.invariant or output.traits.classes)
+        has_classes = self.labelled and is_scores and not self.contract.unordered
 
         def at(row: int) -> Item:
             label = int(images.labels[row])
@@ -108,7 +109,8 @@ class Reader:
             name = (
                 f"{path / images.names[row]}" if path.is_dir() else f"{path}: {images.names[row]}"
             )
-            return Item(self._example(images.batch([row])["image"]), target, name)
+            picture = law.channels_back(images.batch([row])["image"], self.contract.group.dim or 2)
+            return Item(self._example(picture), target, name)
 
         classes = images.classes if has_classes and not is_numbered else ()
         return Dataset(at(0), len(images), lambda rows: map(at, rows), notes, classes)
