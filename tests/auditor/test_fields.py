@@ -1,5 +1,7 @@
 """Models from robotics, proteins, detection, volumes and PDEs, each sound and with one fault."""
 
+import linecache
+
 import numpy as np
 import pytest
 import torch
@@ -383,12 +385,17 @@ def test_a_subclass_that_keeps_itself_is_traced():
     class Tagged(torch.Tensor):
         """As MONAI's MetaTensor does, every operation returns the subclass."""
 
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            return super().__torch_function__(func, types, args, kwargs)
+
     def segment(x):
         assert isinstance(x, Tagged)
         return x.tanh().cumsum(2).sin()
 
     report = eq.audit(segment, "segmentation", torch.rand(1, 1, 4, 5, 6).as_subclass(Tagged))
     assert (report.verdict, report.suspect.op) == ("broken", "cumsum")
+    assert "cumsum" in linecache.getline(report.suspect.file, report.suspect.line)
 
 
 def test_a_margin_that_covers_the_image_proves_nothing():

@@ -47,6 +47,12 @@ def test_a_sound_model_holds_in_float64_and_the_setting_is_restored(dtype):
     assert jnp.ones(1).dtype == jnp.float32
 
 
+def test_an_old_jax_is_named(monkeypatch):
+    monkeypatch.setattr(jax, "__version_info__", (0, 7, 2))
+    with pytest.raises(ImportError, match=r"needs JAX 0\.8 or newer"):
+        audit(gated)
+
+
 def test_a_fault_below_float32_shows():
     assert audit(lambda v: gated(v) + 1e-8 * jnp.abs(v), explain=False).verdict == "broken"
 

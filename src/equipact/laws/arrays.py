@@ -13,6 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from equipact.errors import MissingExtraError
+
+_OLDEST_JAX = (0, 8)  # the first with `jax.enable_x64`
 EPS32, EPS64 = torch.finfo(torch.float32).eps, torch.finfo(torch.float64).eps
 
 
@@ -100,10 +103,20 @@ def is_random_key(value: Any) -> bool:
     return is_jax(value) and str(value.dtype).startswith("key<")
 
 
-def to_jax(tensor: Tensor, wide: bool = True, dtype: Any = None, sharding: Any = None) -> Any:
-    """A copy as a JAX array. Unless `wide`, 64 bits become 32."""
+def import_jax() -> Any:
     import jax
 
+    if jax.__version_info__ < _OLDEST_JAX:
+        raise MissingExtraError(
+            f"This needs JAX {'.'.join(map(str, _OLDEST_JAX))} or newer, and found "
+            f"{jax.__version__}. Run: pip install --upgrade jax"
+        )
+    return jax
+
+
+def to_jax(tensor: Tensor, wide: bool = True, dtype: Any = None, sharding: Any = None) -> Any:
+    """A copy as a JAX array. Unless `wide`, 64 bits become 32."""
+    jax = import_jax()
     if tensor.dtype == torch.bfloat16:
         tensor, dtype = tensor.float(), dtype or jax.numpy.bfloat16
     with jax.enable_x64(wide):

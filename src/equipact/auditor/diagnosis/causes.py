@@ -176,7 +176,7 @@ def operation(failure: Failure) -> Diagnosis:
         remedy = "Share weights across positions."
     elif "convolution" in op:
         reason = "The filters of this convolution do not rotate with the image."
-        remedy = "Use eq.nn.GroupConv2d, or wrap the model in eq.GroupAverage."
+        remedy = "Use eq.nn.GroupConv2d or GroupConv3d, or wrap the model in eq.GroupAverage."
     elif _is_pointwise(op):
         reason = "An elementwise operation on vector components is not rotation-equivariant."
         remedy = "Apply it to the norm, and scale the vector by the result."

@@ -13,7 +13,15 @@ from equipact.auditor.runner.jax_weights import Substitution, is_jax_module, nam
 from equipact.auditor.runner.tensors import random_stream
 from equipact.auditor.runner.weights import Weights, WeightSwap, perturbed
 from equipact.contracts.containers import call_with, leaves_by_path, replace_leaves
-from equipact.laws.arrays import dtype_kind, in_float64, is_jax, is_random_key, like, to_tensor
+from equipact.laws.arrays import (
+    dtype_kind,
+    import_jax,
+    in_float64,
+    is_jax,
+    is_random_key,
+    like,
+    to_tensor,
+)
 
 
 def holds_jax(nest: Any) -> bool:
@@ -60,8 +68,7 @@ class JaxModel:
         self._copy = Substitution(self._changed, self._training)(self.model)
 
     def call(self, arguments: Any, watch: Watch | None = None) -> Any:
-        import jax
-
+        jax = import_jax()
         with jax.enable_x64(self._double or jax.config.read("jax_enable_x64")):
             arguments = self._fresh(arguments)
             if watch is None:

@@ -97,7 +97,9 @@ def _runner(equation: Any) -> Callable[..., list[Any]]:
             for value, atom in zip(operands, equation.invars, strict=True)
         )
         primitive = equation.primitive
-        results = primitive.bind(*arrays, **primitive.get_bind_params(equation.params))
+        bound = primitive.get_bind_params(equation.params)
+        functions, parameters = bound if isinstance(bound, tuple) else ((), bound)  # before 0.10
+        results = primitive.bind(*functions, *arrays, **parameters)
         return list(map(_wrapped, results if primitive.multiple_results else [results]))
 
     return run

@@ -24,7 +24,7 @@ from equipact.auditor.runner.outputs import Outputs, read_outputs
 from equipact.auditor.runner.precision import double_precision
 from equipact.auditor.runner.weights import Weights, WeightSwap
 from equipact.contracts.containers import call_with, children, is_from, path_text
-from equipact.errors import InputError, ModelError
+from equipact.errors import InputError, MissingExtraError, ModelError
 from equipact.utils.seeding import devices_in_use, restoring_generators
 
 
@@ -94,6 +94,8 @@ class ModelRunner:
                 if watch:
                     return watch(lambda: self._apply_model(arguments), arguments)
                 return self._apply_model(arguments)
+        except MissingExtraError:
+            raise
         except Exception as error:
             raise ModelError(
                 f"Your model raised {type(error).__name__} on {occasion}: {error}"

@@ -27,6 +27,7 @@ _TORCH = str(Path(torch.__file__).parent / "_")[:-1]
 _PACKAGE = str(Path(__file__).parents[2])
 _CALLERS = (_AUDITOR, call_with.__code__.co_filename)
 _STARTS_CALL, _STARTS_BACKWARD = "_apply_model", "_engine_run_backward"
+_SUBCLASS_HOOK = "__torch_function__"  # every operation on a MetaTensor passes through its own
 
 
 @dataclass(frozen=True)
@@ -134,7 +135,8 @@ def _frames() -> Iterator[FrameType]:
     """From the innermost frame out to the start of the model's call or of its backward pass."""
     frame: FrameType | None = sys._getframe(1)
     while frame and frame.f_code.co_name not in (_STARTS_CALL, _STARTS_BACKWARD):
-        yield frame
+        if frame.f_code.co_name != _SUBCLASS_HOOK:
+            yield frame
         frame = frame.f_back
 
 
