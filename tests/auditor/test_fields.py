@@ -407,11 +407,9 @@ def test_a_margin_that_covers_the_image_proves_nothing():
 def test_the_remedy_for_zero_padding_works():
     net, x = nn.Conv2d(1, 2, 5, padding=2), torch.rand(1, 1, 12, 12)
     assert "margin=" in eq.audit(net, eq.Contract("Shift(1)", "image", "image"), x).remedy
-    verdicts = [
-        eq.audit(net, eq.Contract(eq.Shift(1, margin=m), "image", "image"), x).verdict
-        for m in (1, 2)
-    ]
-    assert verdicts == ["broken", "holds"]
+    narrow, wide = (eq.audit(net, eq.presets.dense_image(eq.Shift(margin=m)), x) for m in (1, 2))
+    assert (narrow.verdict, wide.verdict) == ("broken", "holds")
+    assert "widen the margin" in narrow.remedy
 
 
 @pytest.mark.parametrize(

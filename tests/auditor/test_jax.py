@@ -89,7 +89,7 @@ def fresh_params():
     return {"layer": {"gain": jnp.array(0.7), "bias": jnp.zeros(3)}}
 
 
-@pytest.mark.parametrize("held", ["closure", "jit", "partial", "input"])
+@pytest.mark.parametrize("held", ["closure", "jit", "filter_jit", "partial", "input"])
 def test_zero_weights_hide_no_fault(held):
     params = fresh_params()
     closure = lambda v: biased(params, v)  # noqa: E731
@@ -99,7 +99,8 @@ def test_zero_weights_hide_no_fault(held):
         report = audit(apply, contract, ({"params": params}, V))
     else:
         bound = partial(apply, {"params": params})
-        report = audit({"closure": closure, "jit": jax.jit(closure), "partial": bound}[held])
+        jitted = {"jit": jax.jit(closure), "filter_jit": eqx.filter_jit(closure)}
+        report = audit({"closure": closure, "partial": bound, **jitted}[held])
     assert report.verdict == "broken"
     assert report.witness.perturbed
     assert report.suspect.line == line_of(biased, "return")

@@ -68,9 +68,17 @@ def _under_shift(failure: Failure, strided: Node | None) -> Diagnosis:
                 f"A stride of {_stride(strided)} here keeps only multiples of {period} px.",
                 "Claim shifts by the network's total stride, or blur before each stride.",
             )
+    edge = "This operation pads or cuts at the image's edge, where a cyclic shift wraps around."
+    if margin := failure.baseline.group.margin:
+        return Diagnosis(
+            "boundary",
+            f"{edge} The error reaches past the margin of {margin} px.",
+            "If the receptive field is wider, widen the margin. If not, look for a normalization "
+            "or attention over the whole image, or for a use of absolute positions.",
+        )
     return Diagnosis(
         "boundary",
-        "This operation pads or cuts at the image's edge, where a cyclic shift wraps around.",
+        edge,
         'Use padding_mode="circular", or leave out the pixels that the edge can reach: '
         "Shift(k, margin=m), where m is the radius of the receptive field.",
     )

@@ -65,16 +65,16 @@ class Substitution:
         if isinstance(value, MethodType):
             owner = self(value.__self__, path, depth)
             return value if owner is value.__self__ else getattr(owner, value.__name__)
+        if is_from(value, "jaxlib", "PjitFunction") or is_from(value, "equinox", "_JitWrapper"):
+            # Run without `jit`, whose static arguments are unknown, and whose cache holds weights.
+            inner = self(wrapped := value.__wrapped__, path, depth)
+            return value if inner is wrapped else inner
         if is_jax_module(value):
             return self._module(value, path, depth)
         if isinstance(value, partial):
             parts = self((value.func, value.args, value.keywords), path, depth)
             same = parts[0] is value.func and parts[1] is value.args and parts[2] is value.keywords
             return value if same else partial(parts[0], *parts[1], **parts[2])
-        if is_from(value, "jaxlib", "PjitFunction"):
-            # Run without `jit`, whose static arguments are unknown, and whose cache holds weights.
-            inner = self(value.__wrapped__, path, depth)
-            return value if inner is value.__wrapped__ else inner
         if isinstance(value, FunctionType):
             new = each(_free_variables(value))
             return value if new is None else _with_variables(value, new)
