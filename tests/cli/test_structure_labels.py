@@ -149,3 +149,10 @@ def test_rollout_has_the_flags_that_its_messages_name(command, caplog):
     report = command(f"{given} --energy-unit eV --length-unit bohr")
     assert report["one_step"]["force MAE (eV/Å)"] < 1e-6
     assert "assumed" not in caplog.text
+
+
+def test_a_scalar_that_is_no_energy_can_take_its_law(command):
+    Path("a.xyz").write_text("2\nmu=1.5 mu_unit=debye\nH 0 0 0\nF 1 0 0\n")
+    options = {"as_atoms": False, "most_images": 1, "seed": 0}
+    file = read_data("a.xyz", presets.potential(), FileKeys(targets=["mu"]), **options)
+    assert file.targets == {"energy": [1.5]}

@@ -10,7 +10,7 @@ from equipact.contracts.leaves import Laws
 from equipact.data.keys import USUAL_TARGETS, FileKeys, by_name, same_keys, structure_value
 from equipact.data.potential_labels import LABELS, PotentialLabels
 from equipact.data.structure import Structure
-from equipact.data.units import Assumed, conversion, quantity_of
+from equipact.data.units import Assumed, conversion, quantity_of, unit_name
 from equipact.data.voigt import to_voigt
 from equipact.errors import InputError
 from equipact.laws import Law, voigt
@@ -43,7 +43,11 @@ class StructureTargets:
         is_usual = len(laws) == 1 and not self._potential and set(USUAL_TARGETS) & set(stored)
         if self._keys.targets or is_usual:
             keys = self._keys.of_targets(self._laws, stored, structure.source)
-        named = {name: keys.pop(name) for name in self._potential if name in keys}
+        named = {
+            name: keys.pop(name)
+            for name in self._potential
+            if name in keys and _fits(structure, name, keys[name])
+        }
         found = self._converted(structure, named)
         if required and not (found or keys):
             keys = self._keys.of_targets(self._laws, stored, structure.source)
@@ -79,3 +83,12 @@ class StructureTargets:
         how = "is used as it is" if factor == 1 else f"is converted to {first}"
         self._labels.notices.add(structure.path, f"{key} is{by_convention} in {unit}, and {how}.")
         return value * factor
+
+
+def _fits(structure: Structure, label: str, key: str) -> bool:
+    """Any scalar, such as a dipole's length, may be given the energy's law. It is no energy."""
+    unit, is_real = (
+        structure.units.get(key),
+        np.asarray(structure_value(structure, key)).dtype.kind == "f",
+    )
+    return bool(quantity_of(key)) or (is_real and not (unit and unit_name(unit, label) is None))
