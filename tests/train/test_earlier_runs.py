@@ -102,3 +102,16 @@ def test_a_run_that_took_a_keyed_table_in_order_says_so(caplog):
     as_earlier(labels="a.csv")
     torch.testing.assert_close(resumed_weights("run"), weights)
     assert "in order, and not by the column 'mol_id'" in caplog.text
+
+
+def test_a_run_that_doubled_alternate_locations_says_so(caplog):
+    line = "ATOM      1 {:<5}ALA A   1       {}.000   0.000   0.000  0.50  0.00           {}\n"
+    atoms = [(" N", 1, "N"), (" CA A", 2, "C"), (" CA B", 3, "C")]
+    Path("a.pdb").write_text("".join(line.format(*atom) for atom in atoms))
+    Path("a.csv").write_text("gap\n1\n")
+    train("property", "run", data="a.pdb", labels="a.csv", target="gap", **QUICK)
+    load("run")
+    assert "misread" not in caplog.text
+    as_earlier()
+    load("run")
+    assert "misread the atoms of" in caplog.text

@@ -16,6 +16,7 @@ from equipact.data.structure import Structure
 from equipact.data.structures import read_structures
 from equipact.data.units import Assumed, conversion, unit_name
 from equipact.data.xyz import QM9_UNITS
+from equipact.errors import require
 
 
 def read_legacy(sources: Sources) -> Iterator[Structure]:
@@ -42,3 +43,14 @@ def _header(file: Path) -> tuple[dict[str, str], bool]:
         text = np.asarray(arrays.get("e_unit", "kcal/mol")).astype(str).item(0)
         units = {"energy": Assumed(unit_name(text, "energy") or "eV")}
         return {**units} if md17_layout(arrays) else {}, "cell" not in arrays
+
+
+def had_other_atoms(file: Path) -> bool:
+    """Say whether ASE alone, as then, finds other atoms in a PDB or GRO file's first frame."""
+    if file.suffix.lower() not in (".pdb", ".gro"):
+        return False
+    try:
+        then = require("ase.io", "atoms").read(file, 0, do_not_split_by_at_sign=True).numbers
+    except Exception:  # ASE's readers raise every kind of exception, and then no run came of it.
+        return False
+    return not np.array_equal(then, next(read_structures(file)).z)

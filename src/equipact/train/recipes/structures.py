@@ -12,7 +12,7 @@ from torch import nn
 
 from equipact.data import Structure, read_structures
 from equipact.data.elements import check_elements
-from equipact.data.legacy import read_legacy
+from equipact.data.legacy import had_other_atoms, read_legacy
 from equipact.data.paths import Sources, paths_of
 from equipact.data.predictions import Row, write_predictions
 from equipact.data.structures import structure_files
@@ -61,6 +61,15 @@ class StructureRecipe(Recipe[ConfigT]):
         return [path for path in paths_of(self.config.model_dump()["data"]) if path.exists()]
 
     def misreading(self) -> str | None:
+        files = [file for path in self.own_files() for file in structure_files(path)]
+        file = None
+        with without_repeats(shown=False), suppress(InputError):
+            file = next(filter(had_other_atoms, files[:_FILES_COMPARED]), None)
+        if file:
+            notify(
+                f"This run is from an earlier release, which misread the atoms of {file}. They are "
+                "now read correctly, so the model learnt other structures: train a new run."
+            )
         return self.misread_units(self.own_files())
 
     def misread_units(self, sources: Sources) -> str | None:
