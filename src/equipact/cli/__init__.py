@@ -66,7 +66,7 @@ def _dispatch(words: list[str]) -> int:
 def _flags_of(command: App, words: list[str]) -> dict[str, Flag]:
     # In `predict --data a.xyz RUN`, the last word is no file.
     run_is_given = bool(words) and (not words[0].startswith("-") or "--run" in words)
-    flags = {}
+    flags: dict[str, Flag] = {}
     for argument in command.assemble_argument_collection():
         count, many = argument.token_count()
         flag = Flag(argument.name, "many" if many else "one" if count else "none")
@@ -88,7 +88,8 @@ def _check_inputs(arguments: Mapping[str, Any]) -> None:
     # Torchvision creates the folder of a --dataset.
     given = [] if arguments.get("dataset") else [arguments.get(name) for name in _INPUTS]
     paths = [path for value in given if value for path in paths_of(value)]
-    texts = [value for value in arguments.values() if isinstance(value, str)]
+    # An --encoder only permits a file to run, and the command says whether it applies at all.
+    texts = [v for name, v in arguments.items() if isinstance(v, str) and name != "encoder"]
     for path in [*paths, *map(file_in, filter(names_file, texts))]:
         if not path.exists():
             raise InputError(f"There is no file {path}. Check the path.")

@@ -32,7 +32,8 @@ def read_pdb(path: Path, notices: Notices) -> Iterator[Structure]:
 
 def _models(path: Path) -> Iterator[tuple[str, list[str]]]:
     """Yield the last CRYST1 record and the atom records. END may follow ENDMDL, or replace it."""
-    cell, atoms = "", []
+    cell = ""
+    atoms: list[str] = []
     for line in itertools.chain(text_lines(path, "replace"), ["END"]):
         record = line[:6].strip()
         if record in ("END", "ENDMDL", "MODEL") and atoms:

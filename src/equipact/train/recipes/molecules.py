@@ -74,7 +74,7 @@ class MoleculeRecipe(StructureRecipe[MoleculeConfigT]):
             )
         if factor != 1:
             self.notices.add(structure.path, f"{target} is converted from {stated} to {self.unit}.")
-        return label * factor
+        return np.asarray(label * factor)
 
     @classmethod
     def assemble(
