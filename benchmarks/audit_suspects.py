@@ -8,9 +8,12 @@ import warnings
 from collections import Counter
 
 import torch
-from faulty_models import SETS
+from faulty_models import FIRST
+from more_faulty_models import SECOND
 
 import equipact as eq
+
+SETS = {"first": FIRST, "second": SECOND}
 
 
 def audit(network, path, fault, seed):
@@ -27,6 +30,7 @@ def count(cases, seed):
         right = module is not None and f"{module}.".startswith(f"{path}.")
         counts.update(cases=1, detected=report.verdict != "holds", right=right)
         found = f"{report.suspect.op} in {module!r}" if report.suspect else "no suspect"
+        found += "".join(note for note in report.notes if "stopped early" in note)
         print(f"{name}: {report.cause}, {found}" + f"   MISSED {path!r}" * (not right), flush=True)
     return counts
 

@@ -12,6 +12,7 @@ import faulty_parts as parts
 import torch
 import torch.nn.functional as F
 from faulty_parts import WIDTH, Step, mix, mlp
+from mutants import with_backward
 from torch import nn
 
 import equipact as eq
@@ -51,20 +52,6 @@ def on_images(build, group, outputs="image", channels=1, **harmless):
 
 def on_points(build, group, outputs):
     return Network(build, eq.Contract(group, "point[n]", outputs), lambda: torch.randn(10, 3))
-
-
-def with_backward(forward, backward):
-    class Function(torch.autograd.Function):
-        @staticmethod
-        def forward(context, x):
-            context.save_for_backward(x)
-            return forward(x)
-
-        @staticmethod
-        def backward(context, grad):
-            return backward(grad, *context.saved_tensors)
-
-    return Function.apply
 
 
 class ClipsGradient(nn.Module):
@@ -252,4 +239,3 @@ FIRST = {
     "flow goes through ReLU": (FLOW, "refine", step(torch.relu)),
     "dropout stays on": (ESCN, "layers.1.act", step(lambda x: F.dropout(x, 0.3))),
 }
-SETS = {"first": FIRST}

@@ -151,6 +151,53 @@ ON_FIELDS = {
 }
 
 
+def with_backward(forward, backward):
+    class Function(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.save_for_backward(x)
+            return forward(x)
+
+        @staticmethod
+        def backward(context, grad):
+            return backward(grad, *context.saved_tensors)
+
+    return Function.apply
+
+
+def _with_hook(h, hook):
+    h = h * 1.0
+    h.register_hook(hook)
+    return h
+
+
+# Each leaves every value of the forward pass as it is.
+IN_BACKWARD = {
+    "a hook clips the gradient": lambda h, _, w: _with_hook(h, lambda g: g.clamp(max=g.std())),
+    "a component is detached": lambda h, _, w: torch.cat([h[..., :-1], h[..., -1:].detach()], -1),
+    "a straight-through ReLU": lambda h, _, w: h.detach() + (h.relu() - h.relu().detach()),
+    "a backward with a gain": lambda h, _, w: with_backward(
+        torch.clone, lambda grad, _: grad * (1 + w[0, : h.shape[-1]])
+    )(h),
+    "a backward that rolls components": lambda h, _, w: with_backward(
+        torch.clone, lambda grad, _: grad.roll(1, -1)
+    )(h),
+}
+
+
+def with_forces(chain, positions, energy):
+    """A network that returns an energy of the chain's outputs, and its gradient."""
+
+    class Potential(chain):
+        def forward(self, **inputs):
+            total = energy(
+                super().forward(**inputs | {positions: inputs[positions].requires_grad_()})
+            )
+            return total, torch.autograd.grad(total, inputs[positions])[0]
+
+    return Potential
+
+
 @dataclass(frozen=True)
 class Family:
     """`e3nn_types` are the input and output types for e3nn's checker, if it can express them."""
@@ -189,5 +236,22 @@ FAMILIES = {
         lambda: {"x": torch.randn(1, 1, 12, 12)},
         eq.presets.dense_image("C(4)"),
         ON_FIELDS,
+    ),
+}
+
+POTENTIALS = {
+    "e3nn": Family(
+        with_forces(E3nnChain, "pos", lambda out: out.square().sum()),
+        FAMILIES["e3nn"].example,
+        eq.Contract("E(3)", FAMILIES["e3nn"].contract.inputs, ("scalar", "vector[node]")),
+        IN_BACKWARD,
+    ),
+    "egnn-pytorch": Family(
+        with_forces(EgnnChain, "coors", lambda out: out[1].var(1).sum()),
+        FAMILIES["egnn-pytorch"].example,
+        eq.Contract(
+            "E(3)", FAMILIES["egnn-pytorch"].contract.inputs, ("scalar", "vector[_, node]")
+        ),
+        IN_BACKWARD,
     ),
 }

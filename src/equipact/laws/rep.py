@@ -287,7 +287,8 @@ def space_of(g: Element) -> Group | None:
     """The group that sets the sizes of fields: the element's own, or all of O(n)."""
     if g.group is not None and g.group.dim:
         return g.group
-    return O(g.dim) if g.dim else None
+    dim = g.dim or (len(g.shift) if any(g.shift) else None)
+    return O(dim) if dim else None
 
 
 def multiply(matrix: Array, value: Tensor) -> Tensor:

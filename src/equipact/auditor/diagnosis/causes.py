@@ -10,14 +10,13 @@ import torch
 
 from equipact.auditor.diagnosis.failure import Diagnosis, Failure
 from equipact.auditor.runner.dispatch import Operation, intercepting
+from equipact.auditor.tracing.comparison import SOLVERS
 from equipact.auditor.tracing.source import current_place
 from equipact.errors import EquipactError
 from equipact.laws.arrays import (
     norm,
 )
 
-# For each decomposition: the result that holds its vectors, and the axis that counts them.
-_VECTORS = {"_linalg_eigh": {1: -1}, "linalg_eig": {1: -1}, "_linalg_svd": {0: -1, 2: -2}}
 _POINTWISE = (
     "relu abs clamp hardtanh sigmoid tanh silu gelu elu leaky_relu softplus exp mish pow sqrt"
 )
@@ -66,14 +65,14 @@ def leak_between_graphs(failure: Failure) -> Diagnosis | None:
 def eigenvector_sign(failure: Failure) -> Diagnosis | None:
     """Detect a dependence on the signs of eigenvectors, which the solver picks as it likes."""
     baseline, root = failure.baseline, failure.root
-    solvers = [node for node in failure.location.ancestors if node.op in _VECTORS]
+    solvers = [node for node in failure.location.ancestors if node.op in SOLVERS]
     # A solver that is fed a broken matrix is not the first fault.
     if not solvers or (root and solvers[0].order > root.node.order + _SOLVER_RESULTS):
         return None
 
     def flipped(column: int, op: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         result = op.run(*args, **kwargs)
-        for place, axis in _VECTORS.get(op.name, {}).items():
+        for place, axis in SOLVERS.get(op.name, {}).items():
             if result[place].numel():
                 vectors = result[place].movedim(axis, 0)[: result[1].shape[-1]]
                 vectors[column % len(vectors)].neg_()

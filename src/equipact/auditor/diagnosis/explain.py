@@ -86,6 +86,7 @@ def explain_failure(main: Finding, example: ExampleResult) -> Explanation:
                 note = f"The trace is {'incomplete' if suspects else 'empty'}: {location.obstacle}."
                 found = replace(found, notes=(*found.notes, note))
         return replace(found, subgroup=remaining_symmetry(main, example.findings))
-    except ModelError as error:  # on an input of ours, which must not cost the verdict
+    # The model may refuse an input of ours, and torch an experiment. Neither may cost the verdict.
+    except (ModelError, RuntimeError) as error:
         note = f"The search for the cause stopped early. {error!s:.200}"
         return replace(found, notes=(*found.notes, note))

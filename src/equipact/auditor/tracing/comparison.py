@@ -19,6 +19,8 @@ from equipact.auditor.verdicts.nearby import dither, jitter
 from equipact.errors import ModelError
 
 SAME_NORM = 1e-5  # relative: float32's rounding of a norm
+# For each decomposition: the result that holds its vectors, and the axis that counts them.
+SOLVERS = {"_linalg_eigh": {1: -1}, "linalg_eig": {1: -1}, "_linalg_svd": {0: -1, 2: -2}}
 _ANOTHER_INPUT = 2.0  # in spacings: far enough for signs to differ
 _NOISE_ULPS, _NOISE_RANGE = 8, (1e-12, 1e-4)  # of a fingerprint; above that, scatter is a tie
 _SCATTER_MARGIN = 5  # the scatter is measured once
@@ -88,6 +90,8 @@ class Comparison:
 
     def cancels(self, root: Node) -> bool:
         """Whether some tensor that is made from a root is sound again, as after a sort."""
+        if root.op in SOLVERS:  # where its signs do matter, another experiment shows that
+            return True
         seen, waiting = {root}, [root]
         while waiting:
             node = waiting.pop()

@@ -6,16 +6,21 @@ from collections import defaultdict
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from equipact.auditor.report.records import Suspect
 from equipact.auditor.runner.dispatch import Operation, intercepting, tensors_in
 from equipact.auditor.runner.outputs import Outputs
-from equipact.auditor.tracing.locate import locate
+from equipact.auditor.tracing.fingerprints import Fingerprint, magnitude
+from equipact.auditor.tracing.locate import output_nodes
+from equipact.auditor.tracing.pair import Pair
 from equipact.auditor.tracing.source import Place, Places
+from equipact.auditor.tracing.trace import Node, ancestors_of
 from equipact.auditor.verdicts.baseline import Baseline
 from equipact.errors import ModelError
 from equipact.groups import Element
+from equipact.laws.arrays import EPS32
 
 _MAX_LINES, _MAX_FOUND = 8, 2
 _REPEATS = 6  # a draw among few choices, such as a coin, can repeat itself
@@ -36,9 +41,32 @@ def drawing_lines(baseline: Baseline, output: str) -> list[Suspect]:
                 found.append(place.suspect(op))
         if found and not draws.matter(None, output):
             return found
-        roots = locate(baseline, Element(), output, other=baseline.inputs).roots
-        found = [root.node.place.suspect(root.node.op) for root in roots[:1]] or found
+        if node := _first_difference(baseline, output):
+            return [node.place.suspect(node.op)]
     return found
+
+
+def _first_difference(baseline: Baseline, output: str) -> Node | None:
+    # Fingerprints hold sample entries only for an element with a matrix.
+    pair = Pair(baseline, Element(np.eye(1)), output)
+    first = pair.trace(baseline.inputs)
+    nodes = ancestors_of(output_nodes(first, baseline.base[output])) or first.nodes.values()
+    for _ in range(_REPEATS):
+        again = pair.trace(baseline.inputs).nodes
+        for node in nodes:
+            twin = again.get(node.key)
+            if twin is None or _differ(node.fingerprint, twin.fingerprint):
+                return node
+    return None
+
+
+def _differ(a: Fingerprint, b: Fingerprint) -> bool:
+    """On the same input, anything but the last bits is chance."""
+    share = min(a.eps, EPS32)
+    if a.samples is not None and b.samples is not None and a.count == b.count:
+        if magnitude(a.samples - b.samples) > share * magnitude(a.samples):
+            return True
+    return a.checksum != b.checksum or abs(a.norm - b.norm) > share * a.norm
 
 
 class _Draws:

@@ -51,7 +51,8 @@ class _Search:
         everything = self.to_output or trace.nodes.values()
         self.backward = [node for node in everything if node.place.forward]
         self.by_hand = _by_place([node for node in self.backward if _is_python(node.place)])
-        self.cuts = _by_place([n for n in self.to_energy if n.cuts_gradient and n.is_real])
+        cuts = [n for n in self.to_energy if n.cuts_gradient and n.is_real]
+        self.cuts = _by_place(cuts + self._computed_outside())
         followed = {node.place.forward for node in self.backward}
         self.ignored = [n for n in self.to_energy if n.is_real and n.place not in followed]
         branches = [n for n in self.ignored if any(p.place in followed for p in n.parents)]
@@ -68,7 +69,16 @@ class _Search:
         # Sums also gather the forces from those of the edges.
         changing.sort(key=lambda node: node.op.rstrip("_") in _SUMS)
         others = [nodes[0] for nodes in (*self.by_hand.values(), *self.cuts.values())]
+        others = [node for node in others if node.op != "lift_fresh"]  # as a calculator's input is
         return [Root(node, []) for node in (changing[:1] + others or last)[:_MAX_UNCONFIRMED]]
+
+    def _computed_outside(self) -> list[Node]:
+        """Arrays that enter torch midway and depend on the input, so that no gradient passes."""
+        entering = [n for n in self.to_energy if n.op == "lift_fresh" and n.is_real]
+        if not entering:
+            return []
+        moved = self.pair.trace(self.steps[0].ahead).nodes
+        return [n for n in entering if moved.get(n.key, n).fingerprint.norm != n.fingerprint.norm]
 
     def _confirmed(self, limit: float) -> Iterator[Root]:
         inside_functions = {n.autograd_node for nodes in self.by_hand.values() for n in nodes}

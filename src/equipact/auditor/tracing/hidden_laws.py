@@ -56,7 +56,7 @@ class HiddenLaws:
         }
         self.before = self.pair.values(self.pair.first, {node.key for node in nodes})
         keys = {twin.key for found in twins.values() for twin in found if twin}
-        after = self.pair.values(self.pair.second, keys)
+        self.after = after = self.pair.values(self.pair.second, keys)
         self.laws: dict[Node, HiddenLaw] = {
             node: self._fit(node, [after[t.key] for t in twins[node] if t and t.key in after])
             for node in nodes
@@ -79,7 +79,20 @@ class HiddenLaws:
                 gaps = (magnitude(t - sign * moved) for t in twins if t.shape == moved.shape)
                 if any(gap <= share * node.fingerprint.norm for gap in gaps):
                     return HiddenLaw(name, odd=sign < 0)
+        image = dict(usual).get("image")
+        if image is not None and any(_permutes_channels(self.pair, image, t, share) for t in twins):
+            return HiddenLaw("fields")
         return HiddenLaw(UNKNOWN)
+
+
+def _permutes_channels(pair: Pair, moved: Tensor, twin: Tensor, share: float) -> bool:
+    """Whether the twin holds the same channels in another order, as a group convolution's does."""
+    if twin.shape != moved.shape or moved.is_complex():
+        return False
+    first_axis = -len(pair.first.canvas or ())
+    probe = torch.from_numpy(pair.baseline.rng("channels").normal(size=moved.shape[first_axis:]))
+    a, b = ((x * probe).flatten(first_axis).sum(-1).flatten().sort().values for x in (moved, twin))
+    return magnitude(a - b) <= share * magnitude(a)
 
 
 def _usual_laws(pair: Pair, shape: tuple[int, ...]) -> Iterator[tuple[str, Action]]:

@@ -27,7 +27,9 @@ Outcome: TypeAlias = Literal["confirmed", "cleared", "open"]
 _GONE = 0.01  # of the defect, as what is left or as what an experiment changes
 _PLAIN_DEFECT = 1e-9  # another output with less than this did not fail
 _MAX_CALLS, _MAX_CALLS_IF_LARGE = 12, 2  # for each kind of experiment
-_MAX_CANDIDATES = 8
+_MAX_CANDIDATES, _MAX_REARRANGEMENTS = 8, 4
+_REORDERS = ("transpose", "permute", "t", "flip", "roll", "rot90")
+_RESHAPES = ("view", "_unsafe_view", "clone", "squeeze", "unsqueeze", "expand", "_to_copy")
 _SUMS = ("sum", "mean", "index_add", "scatter_add")
 
 
@@ -74,6 +76,11 @@ class Ranking:
         for node in sorted([*tested, *later[:_MAX_CANDIDATES]], key=self.comparison.cancels):
             if self._bypass(node) == "confirmed":
                 return [Candidate(node, evidence="with it bypassed, the defect is gone.")]
+        self._calls_left = self._allowance
+        for source, node in self._rearrangements() if self.thorough else ():
+            if self._leave_out(source, node) == "confirmed":
+                evidence = "with its entries left in their order, the defect is gone."
+                return [Candidate(node, "layout", evidence), *meetings]
         self._calls_left = self._allowance
         for node in (node for node in tested if node not in self._innocent):
             if self._transplant(node) == "confirmed":
@@ -190,9 +197,28 @@ class Ranking:
         nodes = [
             other for other in self.comparison.nodes if flagged(other) and _line(other) == line
         ]
-        outcome = self._try({n.key: bypassed for n in nodes}, both_calls=True)
+        edits = {node.key: bypassed for node in nodes}
+        outcome = self._try(edits, edits)
         self._innocent |= {node} if outcome == "cleared" else set()
         return outcome
+
+    def _rearrangements(self) -> list[tuple[Node, Node]]:
+        """The last sound tensors that are an earlier one of their shape in another order."""
+        found = []
+        for node in filter(self._looks_sound, ancestors_of(self._seeds)[::-1]):
+            source, reorders = node, False
+            while source.op in _REORDERS + _RESHAPES and source.parents:
+                source, reorders = source.parents[0], reorders or source.op in _REORDERS
+                if reorders and source.shape == node.shape and same_norm(source, node):
+                    found.append((source, node))
+                    break
+        return found[:_MAX_REARRANGEMENTS]
+
+    def _leave_out(self, source: Node, node: Node) -> Outcome:
+        before, after = self._laws.before.get(source.key), self._laws.after.get(source.key)
+        if before is None or after is None:
+            return "open"
+        return self._try({node.key: replaced_by(after)}, {node.key: replaced_by(before)})
 
     def _transplant(self, node: Node) -> Outcome:
         """Give the second call the first call's result."""
@@ -209,13 +235,17 @@ class Ranking:
     def _found(self) -> Outputs:
         return self.baseline.call(self.pair.second, "the witness")
 
-    def _try(self, edits: Mapping[Key, Edit], both_calls: bool = False) -> Outcome:
+    def _try(
+        self, edits: Mapping[Key, Edit], in_first: Mapping[Key, Edit] | None = None
+    ) -> Outcome:
+        """Make the second call with `edits`, and the first too if there are edits for it."""
+        both_calls = bool(in_first)
         if self._calls_left < 1 + both_calls:
             return "open"
         self._calls_left -= 1 + both_calls
         baseline, pair, compare = self.baseline, self.pair, self.baseline.compare
         with suppress(EquipactError):
-            first = pair.edited(pair.first, edits)[0] if both_calls else baseline.base
+            first = pair.edited(pair.first, in_first)[0] if in_first else baseline.base
             second, edited = pair.edited(pair.second, edits)
             if not edited or first.keys() != baseline.base.keys():
                 return "open"
