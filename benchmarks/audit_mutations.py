@@ -1,6 +1,6 @@
 """Plant faults in other libraries' networks, and count what the auditor finds.
 
-python benchmarks/audit_mutations.py [--setting float32|bfloat16|simulated] [--seed 0]
+python benchmarks/audit_mutations.py [--settings float32 bfloat16 simulated] [--faults 3] [--seed 0]
 """
 
 import argparse
@@ -8,8 +8,9 @@ import copy
 import random
 import sys
 import warnings
-from collections import Counter, defaultdict
+from collections import Counter
 from contextlib import nullcontext, suppress
+from itertools import islice, product
 from pathlib import Path
 
 import line_mutants
@@ -17,29 +18,43 @@ import numpy as np
 import torch
 from e3nn import o3
 from e3nn.util.test import assert_equivariant
-from mutants import DEPTH, FAMILIES, POTENTIALS, Fault
+from mutants import DEPTH, FAMILIES, POTENTIALS, Fault, Sound
 from torch.utils._pytree import tree_leaves
 
 import equipact as eq
 from equipact.auditor.runner.inputs import Inputs
 
 PLAIN_FAULT = 1e-3  # a relative error far above float32's rounding
-MAX_DRAWS = 400
+SETTINGS = {"float32": "cpu", "bfloat16": torch.bfloat16, "simulated": "sim"}
 
 
-def build(family, seed):
-    torch.manual_seed(seed)
-    return family.build().eval(), family.example()
+class Subject:
+    """A network in float32 on the CPU, and its twin in the setting under test."""
 
+    def __init__(self, family, setting, seed):
+        self.family, self.setting, target = family, setting, SETTINGS[setting]
+        self.plain, self.model = (self._built(seed) for _ in range(2))
+        self.model.to(target)
+        self.example = family.example()
+        self.converted = {
+            name: x.to(target) if x.is_floating_point() or isinstance(target, str) else x
+            for name, x in self.example.items()
+        }
 
-def audit(family, model, example, seed=0):
-    """In the setting of the command line. Networks are built in float32 on the CPU."""
-    target = {"bfloat16": torch.bfloat16, "simulated": "sim"}.get(options.setting, "cpu")
-    example = {
-        name: x if options.setting == "bfloat16" and not x.is_floating_point() else x.to(target)
-        for name, x in example.items()
-    }
-    return eq.audit(model.to(target), family.contract, example, seed=seed)
+    def _built(self, seed):
+        torch.manual_seed(seed)
+        return self.family.build().eval()
+
+    def audit(self):
+        return eq.audit(self.model, self.family.contract, self.converted, trials=options.trials)
+
+    def score(self, path, title):
+        report = self.audit()
+        suspect = report.suspect
+        placed = suspect is not None and f"{suspect.module}.".startswith(f"{path}.")
+        found = suspect and f"{suspect.op} in {suspect.module}:{suspect.line}"
+        print(f"{title} in {path}: {report.verdict}, {found}" + "   MISSED" * (not placed))
+        return Counter(planted=1, found=int(report.verdict == "broken"), placed=int(placed))
 
 
 def e3nn_objects(family, model, example):
@@ -71,92 +86,69 @@ def breaks_symmetry(family, model, example):
     return False
 
 
-def score(report, path, title, line=None):
-    suspect = report.suspect
-    placed = suspect is not None and f"{suspect.module}.".startswith(f"{path}.")
-    if not placed:
-        found = suspect and f"{suspect.op} in {suspect.module}:{suspect.line}"
-        print(*(note for note in report.notes if "stopped early" in note), end="")
-        print(f"missed: {title} at {path}:{line}: {report.verdict}, {found}", flush=True)
-    return Counter(planted=1, found=int(report.verdict == "broken"), placed=int(placed))
+def in_slots(subject, rng):
+    family = subject.family
+    for kind in rng.sample(list(family.faults), min(options.faults, len(family.faults))):
+        slot, fault, peer = rng.randrange(DEPTH), Fault(family.faults[kind]), Counter()
+        # e3nn's checker has no permutations.
+        if family.e3nn_types and kind != "index embedding" and subject.setting == "float32":
+            subject.plain.slots[slot] = fault
+            alarm = e3nn_objects(family, subject.plain, subject.example)
+            peer.update(expressible=1, e3nn=int(alarm))
+        subject.model.slots[slot] = fault.to(SETTINGS[subject.setting])
+        yield subject.score(f"slots.{slot}", kind) + peer
+        subject.model.slots[slot] = subject.plain.slots[slot] = Sound()
 
 
-def in_slots(families, rng):
-    for name, family in families.items():
-        for kind, function in family.faults.items():
-            for slot in rng.sample(range(DEPTH), options.places):
-                model, example = build(family, rng.randrange(10**6))
-                model.slots[slot] = Fault(function)
-                peer = Counter()
-                # e3nn's checker has no permutations.
-                if family.e3nn_types and kind != "index embedding" and options.setting == "float32":
-                    peer.update(expressible=1, e3nn=int(e3nn_objects(family, model, example)))
-                report = audit(family, model, example)
-                yield score(report, f"slots.{slot}", f"{kind} in {name}") + peer
+def in_lines(subject, rng):
+    def is_fault(mutant):
+        with line_mutants.planted(subject.plain, *mutant):
+            return breaks_symmetry(subject.family, subject.plain, subject.example)
+
+    mutants = list(product(line_mutants.sites(subject.plain), line_mutants.EDITS))
+    rng.shuffle(mutants)
+    for site, edit in islice(filter(is_fault, mutants), options.faults):
+        with line_mutants.planted(subject.model, site, edit):
+            yield subject.score(site.path, f"{edit} at line {site.line}")
 
 
-def in_lines(families, rng):
-    for name, family in families.items():
-        model, example = build(family, seed := rng.randrange(10**6))
-        sites, planted = list(line_mutants.sites(model)), 0
-        pairs = [(site, edit) for site in sites for edit in line_mutants.EDITS]
-        for site, edit in rng.sample(pairs, min(MAX_DRAWS, len(pairs))):
-            line_mutants.plant(model, site, edit)
-            if planted < options.lines and breaks_symmetry(family, model, example):
-                planted += 1
-                line_mutants.plant(mutant := build(family, seed)[0], site, edit)
-                report = audit(family, mutant, example)
-                yield score(report, site.path, f"{edit} in {name}", site.line)
-            delattr(model.get_submodule(site.path), site.method)
-            if planted == options.lines:
-                break
-
-
-def plant_faults():
-    counts = defaultdict(Counter)
-    for place, plant, families in (
-        ("slots", in_slots, FAMILIES),
-        ("lines", in_lines, FAMILIES),
-        ("backward", in_slots, POTENTIALS),
+def measure(setting):
+    rng = random.Random(f"{setting} {options.seed}")
+    counts, unchanged = {"slots": Counter(), "lines": Counter(), "backward": Counter()}, Counter()
+    for families, places in (
+        (FAMILIES, {"slots": in_slots, "lines": in_lines}),
+        (POTENTIALS, {"backward": in_slots}),
     ):
-        if place in options.only:
-            chosen = {name: f for name, f in families.items() if name in options.families}
-            counts[place] = sum(plant(chosen, random.Random(options.seed)), Counter())
+        for name, family in families.items():
+            subject = Subject(family, setting, rng.randrange(10**6))
+            unchanged[verdict := subject.audit().verdict] += 1
+            print(f"{name}, {setting}, unchanged: {verdict}")
+            for place, plant in places.items():
+                counts[place] += sum(plant(subject, rng), Counter())
     print("\n| place | planted | detected | module right | e3nn's checker |\n|---|---|---|---|---|")
     for place, c in counts.items():
         peer = f"{c['e3nn']} of {c['expressible']}" if c["expressible"] else ""
-        print(f"| {place} | {c['planted']} | {c['found']} | {c['placed']} | {peer} |", flush=True)
+        print(f"| {place} | {c['planted']} | {c['found']} | {c['placed']} | {peer} |")
+    print(f"{setting}, unchanged networks: {dict(unchanged)}\n", flush=True)
 
 
-def count_false_alarms():
-    print("\n| unchanged network | verdicts |\n|---|---|")
-    potentials = {f"{name} with forces": family for name, family in POTENTIALS.items()}
-    for name, family in (FAMILIES | potentials).items():
-        seeds = range(options.seed, options.seed + options.seeds)
-        verdicts = Counter(audit(family, *build(family, seed), seed).verdict for seed in seeds)
-        print(f"| {name} | {dict(verdicts)} |", flush=True)
+def simulated_arithmetic():
+    """The device stays registered for the rest of the process."""
+    sys.path.append(str(Path(__file__).parents[1]))
+    from tests.device import simulator
+
+    torch.set_float32_matmul_precision("high")
+    return simulator.arithmetic("tf32", "atomics")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--setting", default="float32", choices=["float32", "bfloat16", "simulated"]
-    )
-    parser.add_argument("--only", nargs="+", default=["slots", "lines", "backward"])
-    parser.add_argument("--families", nargs="+", default=list(FAMILIES))
-    parser.add_argument("--places", type=int, default=1, help="slots tried for each fault")
-    parser.add_argument("--lines", type=int, default=10, help="edited lines in each family")
-    parser.add_argument("--seeds", type=int, default=3, help="unchanged networks of each family")
+    parser.add_argument("--settings", nargs="+", default=list(SETTINGS), choices=list(SETTINGS))
+    parser.add_argument("--faults", type=int, default=3, help="for each network and kind of place")
+    parser.add_argument("--trials", type=int, default=2)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    arithmetic = nullcontext()
-    if options.setting == "simulated":
-        sys.path.append(str(Path(__file__).parents[1]))
-        from tests.device import simulator
-
-        torch.set_float32_matmul_precision("high")
-        arithmetic = simulator.arithmetic("tf32", "atomics")
-    with arithmetic:
-        plant_faults()
-        count_false_alarms()
+    for setting in sorted(options.settings, key=list(SETTINGS).index):
+        with simulated_arithmetic() if setting == "simulated" else nullcontext():
+            measure(setting)

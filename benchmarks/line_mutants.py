@@ -4,6 +4,7 @@ import ast
 import inspect
 import textwrap
 import types
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -46,7 +47,8 @@ def sites(model):
                 yield from (Site(path, method, s.lineno) for s in _statements(_parsed(function)))
 
 
-def plant(model, site, edit):
+@contextmanager
+def planted(model, site, edit):
     """Recompile the method with the edit on that line, under the library's own file name."""
     module = model.get_submodule(site.path)
     function = getattr(type(module), site.method)
@@ -63,3 +65,7 @@ def plant(model, site, edit):
     names = function.__globals__ | {"_Tensor": torch.Tensor}
     exec(compile(tree, function.__code__.co_filename, "exec"), names)
     setattr(module, site.method, types.MethodType(names[site.method], module))
+    try:
+        yield
+    finally:
+        delattr(module, site.method)

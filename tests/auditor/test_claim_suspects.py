@@ -60,6 +60,10 @@ def audit(claim, **parts):
     return eq.audit(Crystal(**parts), contract, example, trials=1)
 
 
+def through_numpy(r):
+    return torch.from_numpy(r.detach().numpy() ** 2)
+
+
 class HalfGradient(torch.autograd.Function):
     @staticmethod
     def forward(context, r):
@@ -76,6 +80,7 @@ class HalfGradient(torch.autograd.Function):
     [
         ("conservative", "pair", lambda r: pair_energy(r) * r.detach(), True),
         ("conservative", "pair", lambda r: pair_energy(r) * HalfGradient.apply(r), True),
+        ("conservative", "pair", lambda r: pair_energy(r) * through_numpy(r), True),
         ("conservative", "finish", lambda gradient: -gradient.tanh(), False),
         ("conservative", "correct", lambda e, pos: e + torch.pdist(pos).sum(), False),
         ("stress", "images", lambda pos, cell: offsets_to_images(pos, cell.detach()), True),

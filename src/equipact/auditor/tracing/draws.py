@@ -63,10 +63,10 @@ def _first_difference(baseline: Baseline, output: str) -> Node | None:
 def _differ(a: Fingerprint, b: Fingerprint) -> bool:
     """On the same input, anything but the last bits is chance."""
     share = min(a.eps, EPS32)
-    if a.samples is not None and b.samples is not None and a.count == b.count:
-        if magnitude(a.samples - b.samples) > share * magnitude(a.samples):
-            return True
-    return a.checksum != b.checksum or abs(a.norm - b.norm) > share * a.norm
+    if a.count != b.count or a.checksum != b.checksum or abs(a.norm - b.norm) > share * a.norm:
+        return True
+    x, y = a.samples, b.samples
+    return x is not None and y is not None and magnitude(x - y) > share * magnitude(x)
 
 
 class _Draws:

@@ -199,8 +199,14 @@ class Ranking:
         ]
         edits = {node.key: bypassed for node in nodes}
         outcome = self._try(edits, edits)
-        self._innocent |= {node} if outcome == "cleared" else set()
+        self._innocent |= {node} if self._clears(node, outcome) else set()
         return outcome
+
+    def _clears(self, node: Node, outcome: Outcome) -> bool:
+        """An edit leaves the operation's own part of the backward pass, which may be the fault."""
+        backward = (other for other in self.comparison.nodes if other.place.forward == node.place)
+        own = (other for other in backward if other.autograd_node == node.autograd_node)
+        return outcome == "cleared" and not any(map(self.comparison.changes_norm, own))
 
     def _rearrangements(self) -> list[tuple[Node, Node]]:
         """The last sound tensors that are an earlier one of their shape in another order."""
@@ -226,7 +232,7 @@ class Ranking:
         values = self._laws.before
         edits = {root.key: replaced_by(values[root.key]) for root in roots if root.key in values}
         outcome = self._try(edits) if node.key in edits else "open"
-        if outcome == "cleared":
+        if self._clears(node, outcome):
             self._innocent.add(node)
             self.cleared |= edits
         return outcome
