@@ -145,7 +145,7 @@ def test_a_folder_inside_the_data_is_a_test_only_if_it_is_not_learnt(tmp_path):
             Image.new("L", (8, 8), 60 * count + 10 * label + number).save(folder / f"{number}.png")
     assert sizes(prepared("classify", data=tmp_path, test=tmp_path / "test")) == [6, 4, 2]
     for split in ("train", "val"):
-        with pytest.raises(InputError, match=r"0/0\.png is part of both"):
+        with pytest.raises(InputError, match=rf"{split}.0.0\.png is part of both"):
             prepared("classify", data=tmp_path, test=tmp_path / split)
     with pytest.raises(InputError, match="part of both sides"):
         read_task(f"{tmp_path},{tmp_path / 'test'}")

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from equipact.data import ImageSet
 from equipact.data.channel_statistics import ChannelStatistics
 from equipact.data.overlap import check_apart
+from equipact.data.paths import paths_of
 from equipact.errors import InputError
 from equipact.groups import parse_group
 from equipact.nn.image.fields import planar_group
@@ -71,7 +72,10 @@ class Classify(Classifier[ClassifyConfig]):
         given = cls(config, metadata).read_dataset(config.test) if config.test else None
         if given:
             used = train.fingerprints() + validation.fingerprints()
-            check_apart(used, given.fingerprints(), given.names, refuse=not config.legacy_reader)
+            folders = paths_of(config.test or ())
+            is_folder = len(folders) == 1 and folders[0].is_dir()
+            names = [str(folders[0] / name) if is_folder else name for name in given.names]
+            check_apart(used, given.fingerprints(), names, refuse=not config.legacy_reader)
         if not (given or test):
             train, test = _hold_out(train, counts * config.test_share, rng)
         if not validation:
