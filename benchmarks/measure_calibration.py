@@ -4,12 +4,14 @@ python -m benchmarks.measure_calibration [--trials 100]
 
 Clouds of 4 points are drawn from N(0, 1). The model's forces are exact but for a constant vector,
 a term that a reflection negates, and a term for the first slot. The labels are the exact forces
-plus noise. Each trial draws new data. Memory is the command's peak, on a file of labelled frames.
+plus noise. Each trial draws new data. Memory is that of the command, on a file of labelled frames.
 """
 
 import argparse
+import itertools
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -84,23 +86,34 @@ def estimates(count, budget, seed):
 
 
 def build():
-    return lambda pos: {"forces": exact(pos)["forces"] + BIAS}
+    """A model that logs the resident memory of its process, on Linux, at every hundredth call."""
+    calls = itertools.count()
+
+    def logging(pos):
+        if next(calls) % 100 == 0:
+            pages = int(Path("/proc/self/statm").read_text().split()[1])
+            print("resident", pages * os.sysconf("SC_PAGE_SIZE"), file=sys.stderr)
+        return {"forces": exact(pos)["forces"] + BIAS}
+
+    return logging
 
 
 def peak_memory(count):
-    """In bytes, on Linux. The budget reaches every frame."""
+    """In bytes, while the model is called. The process's own peak is that of importing torch."""
     with tempfile.TemporaryDirectory() as folder:
         data, contract = Path(folder, "frames.xyz"), Path(folder, "contract.toml")
         with data.open("w") as file:
             for x in np.random.default_rng(0).normal(size=(count, 30, 3)):
                 header = "30\nProperties=species:S:1:pos:R:3:forces:R:3"
                 np.savetxt(file, np.c_[x, -x], "H" + " %.6f" * 6, header=header, comments="")
-        eq.Contract("SO(3)", {"pos": "point[atom]"}, {"forces": "vector[atom]"}).save(contract)
+        eq.Contract("C(2, axis=z)", {"pos": "point[atom]"}, {"forces": "vector[atom]"}).save(
+            contract
+        )
         command = [sys.executable, "-m", "equipact", "measure", f"{__file__}:build", "--numpy"]
-        command += ["--contract", contract, "--data", data, "--json", f"--budget={3 * count + 1}"]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as child:
-            assert json.load(child.stdout)["used"] == count
-            return 1024 * os.wait4(child.pid, 0)[2].ru_maxrss
+        command += ["--contract", contract, "--data", data, "--json", f"--budget={2 * count + 1}"]
+        done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert json.loads(done.stdout)["used"] == count
+    return max(map(int, re.findall(r"resident (\d+)", done.stderr)))
 
 
 if __name__ == "__main__":
