@@ -210,6 +210,14 @@ def test_boosts_need_a_labeller():
     assert eq.check_data(contract, momenta, momenta[:, 3]).law == "violated"
 
 
+def test_a_mask_may_be_declared_for_a_batch():
+    _, inputs, sound, _ = CASES["mask"]
+    laws = {"x": "point[_, atom]", "real": "mask[_, atom]"}
+    contract = eq.Contract("SE(3)", laws, "vector[_, atom]")
+    report = eq.check_data(contract, inputs, sound(inputs), sound, max_samples=16)
+    assert (report.law, report.overlap) == ("consistent", "full")
+
+
 def test_what_cannot_be_checked_says_why():
     quaternions = TURNS.as_quat()
     quaternions[7] *= 2

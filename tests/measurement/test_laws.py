@@ -106,6 +106,14 @@ def test_padding_is_not_counted_and_must_not_reach_real_outputs():
     assert (leaking.status, leaking.summary[:15]) == (1, "Padding changes")
 
 
+def test_a_padded_batch_is_one_example():
+    real = torch.tensor([[True, True, False], [True, False, False]])
+    laws = ("O(3)", {"x": "vector[_, atom]", "real": "mask[_, atom]"}, "vector[_, atom]")
+    example = {"x": torch.tensor(RNG.normal(size=(2, 3, 3))), "real": real}
+    output = only(lambda x, real: x + ~real[..., None], laws, [example], [example["x"]], 30)
+    assert max(output.symmetry_rmse, output.label_rmse) < 1e-12
+
+
 def test_detections_are_matched_whatever_their_order_and_count():
     def detect(x, keep=lambda boxes: slice(None)):
         places = (x[0, 0] > 0.9).nonzero().flip(1).double()
