@@ -33,7 +33,7 @@ def derivative_kernel(
     The `summed` targets share one index. The kernel runs over that index's rows, from `starts` and
     `order`, or over entries if there are none. In any other target, each entry needs its own row.
     """
-    code, form = Code(dtype), parse_form(text)
+    code, form = Code(dtype, opaque_counters=True), parse_form(text)
     ahead = min(1 + _PREFETCH_BYTES // (1 + form.widths[0] * dtype.itemsize), _PREFETCH_ENTRIES)
     for row in code.range(code.begin, code.end):
         for n in summed:
