@@ -16,8 +16,8 @@ from equipact.nn.kernels import (
     builder,
     edge_mlp_kernels,
     form_kernels,
-    form_launch,
     multilinear,
+    runtime,
     selection,
 )
 from equipact.nn.kernels.forms import Form, Layout, Path, plain_derivative
@@ -43,6 +43,22 @@ def empty_tensors_hold_nan():
     torch._C._set_deterministic_algorithms(True)
     yield
     torch._C._set_deterministic_algorithms(False)
+
+
+@pytest.fixture(autouse=True)
+def no_stray_writes(monkeypatch):
+    """Run each kernel on copies of its arrays, between margins that must stay as they were."""
+    run, margin, mark = runtime.Kernel.run, 1024, -(2**60)
+
+    def between_margins(kernel, count, work, tensors):
+        arrays = {name: tensor.detach().numpy().reshape(-1) for name, tensor in tensors.items()}
+        padded = {name: np.pad(a, margin, constant_values=mark) for name, a in arrays.items()}
+        run(kernel, count, work, {n: torch.from_numpy(a[margin:]) for n, a in padded.items()})
+        for name, array in padded.items():
+            assert (array[:margin] == mark).all() and (array[-margin:] == mark).all(), name
+            arrays[name][:] = array[margin:-margin]
+
+    monkeypatch.setattr(runtime.Kernel, "run", between_margins)
 
 
 def random_form(rng, operands, widths):
@@ -111,15 +127,14 @@ def test_any_derivatives_of_any_form_are_einsums(seed, count, widths, entries, d
 
 
 @pytest.fixture
-def small_blocks(monkeypatch):
+def no_stored_weights(monkeypatch):
     monkeypatch.setattr(multilinear, "MAX_STORED_FLOATS", -1)
-    monkeypatch.setattr(form_launch, "BLOCK_FLOATS", 100)
 
 
-@pytest.mark.parametrize(("shared", "entries"), [(True, 40), (False, 40), (True, 0)])
-def test_weights_made_in_blocks_are_the_stored_ones_to_third_order(small_blocks, shared, entries):
+@pytest.mark.parametrize(("shared", "entries"), [(True, 101), (False, 101), (True, 0)])
+def test_weights_made_in_tiles_agree_to_third_order(no_stored_weights, shared, entries):
     form = nn.TensorProductConv('irreps("3x0e+2x1o")', 'irreps("0e+1o")')._form
-    # Most edges end at node 4, whose row is then longer than a block. Nodes 0 and 8 have none.
+    # Most edges end at node 4, whose row is then longer than a tile. Nodes 0 and 8 have none.
     ends = torch.randint(1, 8, (2, entries))
     ends[1, ::2] = 4
     indices = torch.randint(7, (entries,)) if shared else None, ends[0], None, ends[1]
@@ -139,7 +154,7 @@ def test_weights_made_in_blocks_are_the_stored_ones_to_third_order(small_blocks,
         torch.testing.assert_close(derivatives(variables), expected, rtol=1e-9, atol=1e-12)
 
 
-def test_forces_on_a_large_graph_store_no_weights(small_blocks, monkeypatch):
+def test_forces_on_a_large_graph_store_no_weights(no_stored_weights, monkeypatch):
     model, pos, shapes = network("tfn"), torch.randn(12, 3), []
     weights = model.connect(pos)[0].shape[1] // 2, model.layers[1].filter[2].out_features
     hooks = (lambda tensor: shapes.append(tensor.shape) or tensor, lambda tensor: tensor)
@@ -438,6 +453,7 @@ def test_operators_are_registered_as_torch_asks(operator, arguments):
         ({"operands": [torch.ones(2, 3), None, None]}, "lone target"),
         ({"rows": [2, 9, 5]}, r"shape \(9, 3\)"),
         ({"targets": [3]}, "targets"),
+        ({"matrix": torch.ones(3, 513)}, "Multiply by a matrix"),
         ({"matrix": torch.ones(2, 3)}, r"matrix needs shape \(3, 3\)"),
         ({"matrix": torch.ones(3, 4)}, r"Operand 0 needs shape \(2, 4\)"),
         ({"targets": [2, 2]}, "targets"),

@@ -215,16 +215,9 @@ class Sum:
 
 
 class Code:
-    """The text of one kernel, and the names of its arguments in order.
+    """The text of one kernel, and the names of its arguments in order."""
 
-    `opaque_counters` hides loop counters from LLVM's strength reduction. In a long unrolled body
-    that pass takes half of the time to compile, and gains nothing.
-    """
-
-    def __init__(
-        self, dtype: torch.dtype = torch.float32, *, opaque_counters: bool = False
-    ) -> None:
-        self._opaque_counters = opaque_counters
+    def __init__(self, dtype: torch.dtype = torch.float32) -> None:
         self.real, self.bits = {torch.float32: ("float", 32), torch.float64: ("double", 64)}[dtype]
         self.registers = host_registers()
         self.lanes = self.registers.bits // self.bits
@@ -289,8 +282,7 @@ class Code:
         enter = self.assign(f"icmp slt i64 {start}, {stop}")
         self.emit(f"br i1 {enter}, label %{body}, label %{after}")
         self.emit(f"{body}:\n%{i} = phi i64 [{start}, %{before}], [%{following}, %{latch}]")
-        hidden = f'call i64 asm "", "=r,0"(i64 %{i}) nounwind memory(none)'
-        yield Int(self, self.assign(hidden) if self._opaque_counters else f"%{i}")
+        yield Int(self, f"%{i}")
         self.emit(f"br label %{latch}\n{latch}:\n%{following} = add nsw i64 %{i}, {step}")
         again = self.assign(f"icmp slt i64 %{following}, {stop}")
         self.emit(f"br i1 {again}, label %{body}, label %{after}\n{after}:")
@@ -311,6 +303,17 @@ class Code:
     def fill_zeros(self, place: Floats, count: int) -> None:
         for start, lanes in self.vectors(count):
             (place + start).store(self.constant(0, lanes))
+
+    def copy(self, place: Floats, source: Floats, count: int) -> None:
+        for start, lanes in self.vectors(count):
+            (place + start).store((source + start).load(lanes))
+
+    def opaque(self, counter: Int) -> Int:
+        """Hide a loop's counter from LLVM's strength reduction.
+
+        In a long unrolled body that pass takes half of the time to compile, and gains nothing.
+        """
+        return Int(self, self.assign(f'call i64 asm "", "=r,0"(i64 {counter}) memory(none)'))
 
     def text(self) -> str:
         body = "\n".join(line for section in self._sections for line in section)

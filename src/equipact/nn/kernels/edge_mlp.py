@@ -7,8 +7,7 @@ from torch import Tensor
 from equipact.errors import InputError
 from equipact.nn.kernels.dense import MAX_WIDTH
 from equipact.nn.kernels.edge_mlp_kernels import EdgeMLP, backward_kernel, forward_kernel
-from equipact.nn.kernels.form_launch import run_kernels
-from equipact.nn.kernels.forms import Form, Layout, Path
+from equipact.nn.kernels.form_launch import scatter
 from equipact.nn.kernels.runtime import LIBRARY, checked_floats, checked_index, group_by
 
 # Parts depend on the graph alone, so that any number of threads adds in the same order.
@@ -125,15 +124,9 @@ def _backward(
         if len(shape) == 2:
             tensors[f"{name}t"] = flat.view(shape).T.contiguous()
     backward_kernel(mlp, to_inputs, to_weights, dtype).run(parts, 2 * edges * len(weights), tensors)
-    sums = [_scatter(tensors["d_z1"], ends, nodes) for ends in (receiver, sender)]
+    sums = [scatter(tensors["d_z1"], ends, nodes) for ends in (receiver, sender)]
     d_weights = tensors["d_weights"].sum(0)
     return torch.cat(sums, dim=1), tensors["d_inputs"], tensors["d_envelope"], d_weights
-
-
-def _scatter(rows: Tensor, index: Tensor, count: int) -> Tensor:
-    """`index_add` into zeros, several times as fast."""
-    form = Form([Layout(((rows.shape[1], 1),))] * 2, [Path((0, 0), np.ones((1, 1)))])
-    return run_kernels(form.text, [rows, None], [None, index], [len(rows), count], [1])[0]
 
 
 def _backward_shapes(

@@ -86,8 +86,7 @@ class _Pass:
         for row, edge in self.rows():
             own = projected(code.ints("receiver")[edge])
             other = projected(code.ints("sender")[edge], width)
-            for c, lanes in code.vectors(inputs):
-                self.inputs(row, c).store(self.matrix("inputs", inputs)(edge, c).load(lanes))
+            code.copy(self.inputs(row), self.matrix("inputs", inputs)(edge), inputs)
             for c, lanes in self.columns():
                 z = (own + c).load(lanes) + (other + c).load(lanes)
                 if inputs == 1:  # d² alone is not worth a pass of its own
@@ -240,17 +239,14 @@ def backward_kernel(mlp: EdgeMLP, to_inputs: bool, to_weights: bool, dtype: torc
         if to_inputs:
             matmul(code, p.inputs, spare, p.matrix("w1t", mlp.inputs), (p.count, width, mlp.inputs))
             for row, edge in p.rows():
-                for c, lanes in code.vectors(mlp.inputs):
-                    p.matrix("d_inputs", mlp.inputs)(edge, c).store(p.inputs(row, c).load(lanes))
+                code.copy(p.matrix("d_inputs", mlp.inputs)(edge), p.inputs(row), mlp.inputs)
 
     for part in p.tiles():
         d = p.unpacked(p.matrix("d_weights", sum(mlp.weight_sizes()))(part)) if to_weights else {}
         activate(Matrix(p.matrix("z2", width)(p.first), width))
         p.find_scales(a)
         for row, edge in p.rows():
-            d_total = p.matrix("d_total", width)(code.ints("receiver")[edge])
-            for c, lanes in p.columns():
-                d_m(row, c).store((d_total + c).load(lanes))
+            code.copy(d_m(row), p.matrix("d_total", width)(code.ints("receiver")[edge]), width)
         if mlp.strength:
             through_strength()
         through_scales()

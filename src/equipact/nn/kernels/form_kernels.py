@@ -11,6 +11,7 @@ import torch
 from equipact.nn.kernels.builder import Code, Floats, Int, Sum, Vector
 from equipact.nn.kernels.forms import Form, Layout, Path, parse_form
 from equipact.nn.kernels.runtime import Kernel
+from equipact.nn.kernels.weight_tiles import WeightTiles
 
 Term = tuple[Any, ...]  # a component of each operand, then the coefficient
 Component = tuple[int, int]  # the operand, and the component's first column in its row
@@ -26,37 +27,53 @@ def derivative_kernel(
     targets: tuple[int, ...],
     summed: tuple[int, ...],
     indexed: tuple[bool, ...],
+    hidden: int,
     dtype: torch.dtype,
 ) -> Kernel:
     """Write dQ/d(operand n) to `out<n>` for each target n. All operands have channels last.
 
     The `summed` targets share one index. The kernel runs over that index's rows, from `starts` and
-    `order`, or over entries if there are none. In any other target, each entry needs its own row.
+    `order`, or over entries if there are none. Other targets have a row for each entry. Unless
+    `hidden` is 0, operand 0 has that many columns and goes through `WeightTiles`.
     """
-    code, form = Code(dtype, opaque_counters=True), parse_form(text)
+    code, form = Code(dtype), parse_form(text)
     ahead = min(1 + _PREFETCH_BYTES // (1 + form.widths[0] * dtype.itemsize), _PREFETCH_ENTRIES)
-    for row in code.range(code.begin, code.end):
-        for n in summed:
-            code.fill_zeros(code.floats(f"out{n}") + row * form.widths[n], form.widths[n])
-        for entry, coming in _entries(code, row, ahead) if summed else [(row, None)]:
+    tiles = WeightTiles(code, form.widths[0], hidden, dtype) if hidden else None
+
+    def entry_at(slot: Int) -> Int:
+        return code.ints("order")[slot] if summed else code.opaque(slot)
+
+    def slots(start: Int, stop: Int) -> Iterator[tuple[Int, tuple[Floats, Floats] | None]]:
+        if tiles is None:
+            return ((slot, None) for slot in code.range(start, stop))
+        return tiles.slots(start, stop, entry_at, reads=targets != (0,), writes=0 in targets)
+
+    for start, stop in _rows(code, form, summed) if summed else [(code.begin, code.end)]:
+        for slot, in_tile in slots(start, stop):
+            entry = entry_at(slot)
             rows = [
                 code.ints(f"index{n}")[entry] if has else entry for n, has in enumerate(indexed)
             ]
             writer = _EntryWriter(code, form, rows, targets, summed)
-            if coming is not None:
-                writer.prefetch(coming, indexed)
+            if in_tile is not None:
+                writer.inputs[0], writer.outputs[0] = in_tile
+            if summed:
+                coming = entry_at((slot + ahead).at_most(code.ints("starts")[code.end] - 1))
+                skipped = summed if tiles is None else (0, *summed)
+                writer.prefetch(coming, indexed, skipped)
             for path, terms in zip(form.paths, form.terms, strict=True):
                 writer.add_path(path, terms)
             writer.finish()
     return Kernel(code)
 
 
-def _entries(code: Code, row: Int, ahead: int) -> Iterator[tuple[Int, Int]]:
-    """Loop over a row's entries. Yields each with the one that comes `ahead` steps later."""
-    starts, order = code.ints("starts"), code.ints("order")
-    last = starts[code.end] - 1
-    for slot in code.range(starts[row], starts[row + 1]):
-        yield order[slot], order[(slot + ahead).at_most(last)]
+def _rows(code: Code, form: Form, summed: Sequence[int]) -> Iterator[tuple[Int, Int]]:
+    """Loop over rows of the summed targets, setting each to zero. Yields the ends of its slots."""
+    starts = code.ints("starts")
+    for row in code.range(code.begin, code.end):
+        for n in summed:
+            code.fill_zeros(code.floats(f"out{n}") + row * form.widths[n], form.widths[n])
+        yield starts[row], starts[row + 1]
 
 
 def _columns(layout: Layout) -> list[list[int]]:
@@ -74,7 +91,7 @@ class _EntryWriter:
     def __init__(
         self, code: Code, form: Form, rows: list[Int], targets: Sequence[int], summed: Sequence[int]
     ) -> None:
-        self.code, self.form, self.targets, self.summed = code, form, targets, summed
+        self.code, self.form, self.targets = code, form, targets
         self.columns = [_columns(layout) for layout in form.layouts]
         offsets = [row * width for row, width in zip(rows, form.widths, strict=True)]
         self.inputs = {
@@ -95,11 +112,11 @@ class _EntryWriter:
         self.to_prefetch: dict[tuple[int, int], list[Floats]] = defaultdict(list)  # by field
         self.across_channels: dict[Component, Sum] = {}
 
-    def prefetch(self, entry: Int, indexed: Sequence[bool]) -> None:
+    def prefetch(self, entry: Int, indexed: Sequence[bool], skipped: Sequence[int]) -> None:
         """Fetch a later entry's rows. Long ones are left to `add_path`, to spread the requests."""
         code = self.code
         for n, width in enumerate(self.form.widths):
-            if n in self.summed:
+            if n in skipped:
                 continue
             offset = (code.ints(f"index{n}")[entry] if indexed[n] else entry) * width
             names = [f"in{n}"] * (n in self.inputs) + [f"out{n}"] * (n in self.outputs)
@@ -131,7 +148,8 @@ class _EntryWriter:
             for column in columns[n]
         ]
         products = _Products(code, self.inputs, broadcast)
-        for channel, lanes in code.vectors(self.form.channels(path)):
+        for counter, lanes in code.vectors(self.form.channels(path)):
+            channel = code.opaque(counter) if isinstance(counter, Int) else counter
             products.start_vector(channel, lanes)
             for row, column in coming:
                 (row + channel + column).prefetch()

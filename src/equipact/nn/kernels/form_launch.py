@@ -1,6 +1,5 @@
 """Checking the arguments of a form's derivatives, and launching their kernels."""
 
-import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,13 +8,13 @@ from torch import Tensor
 
 from equipact.errors import InputError
 from equipact.nn.kernels.form_kernels import derivative_kernel, transpose_kernel
-from equipact.nn.kernels.forms import Form, Layout, parse_form
-from equipact.nn.kernels.runtime import Kernel, checked_floats, checked_index, group_by
+from equipact.nn.kernels.forms import Form, Layout, Path, parse_form
+from equipact.nn.kernels.runtime import checked_floats, checked_index, group_by
+from equipact.nn.kernels.weight_tiles import tile_entries
 
 Tensors = Sequence[Tensor | None]
 
 _COPY_COST = 16  # of moving one float by itself, in vectorized multiply-adds
-BLOCK_FLOATS = 2**20  # of operand 0 at a time: in cache, and long enough to hide Python's time
 
 
 def run_kernels(
@@ -37,17 +36,17 @@ def run_kernels(
             others.append(n)
         else:
             by_index.setdefault((tensors[f"index{n}"].data_ptr(), rows[n]), []).append(n)
-    indexed = tuple(f"index{n}" in tensors for n in range(len(rows)))
+    indexed = tuple(index is not None for index in indices)
+    hidden = 0 if matrix is None else matrix.shape[1]
     for summed in by_index.values() or [[]]:
-        together, others = sorted(summed + others), []
+        together, others = tuple(sorted(summed + others)), []
         dtype = tensors[f"out{together[0]}"].dtype
-        kernel = derivative_kernel(text, tuple(together), tuple(summed), indexed, dtype)
+        kernel = derivative_kernel(text, together, tuple(summed), indexed, hidden, dtype)
         groups = group_by(tensors[f"index{summed[0]}"], rows[summed[0]]) if summed else {}
-        work = form.work * len(together)
-        if matrix is None:
-            kernel.run(rows[summed[0]] if summed else count, count * work, tensors | groups)
-        else:
-            _run_in_blocks(kernel, work, together, tensors | groups)
+        work = count * (form.work + hidden * form.widths[0]) * len(together)
+        kernel.run(rows[summed[0]] if summed else count, work, tensors | groups)
+    if hidden and indexed[0] and 0 in targets:
+        tensors["out0"] = scatter(tensors["out0"], tensors["index0"], rows[0])
     return [
         _transposed(form.layouts[n], tensors[f"out{n}"], to_channels_last=False) for n in targets
     ]
@@ -79,10 +78,11 @@ def _checked(
     widths = stored_widths(form, matrix)
     tensors: dict[str, Tensor] = {}
     if matrix is not None:
-        if _needs_transposing(form.layouts[0]):
-            raise InputError("With a matrix, operand 0 needs its channels last.")
         shape = form.widths[0], widths[0]
         tensors["matrix"] = checked_floats("matrix", matrix, shape, like.dtype)
+        if not takes_matrix(form, matrix):
+            raise InputError(f"Multiply by a matrix of shape {shape} before this form's kernel.")
+        tensors["matrix_t"] = tensors["matrix"].T.contiguous()
     for n, index in enumerate(indices):
         if index is not None:
             tensors[f"index{n}"] = checked_index(f"Index {n}", index, count, rows[n])
@@ -92,43 +92,26 @@ def _checked(
             operand = checked_floats(f"Operand {n}", given[n], (rows[n], widths[n]), like.dtype)
             tensors[f"in{n}"] = _transposed(form.layouts[n], operand, to_channels_last=True)
         if n in targets:
-            tensors[f"out{n}"] = like.new_empty(rows[n], widths[n])
+            by_entry = n == 0 and matrix is not None
+            tensors[f"out{n}"] = like.new_empty(count if by_entry else rows[n], widths[n])
     if matrix is not None and indices[0] is None:
-        tensors["index0"] = torch.from_numpy(np.arange(count, dtype=np.int64))
+        tensors["index0"] = torch.arange(count, device=like.device)
     return count, tensors
+
+
+def takes_matrix(form: Form, matrix: Tensor) -> bool:
+    fits = tile_entries(form.widths[0], matrix.shape[1], matrix.dtype) > 0
+    return fits and not _needs_transposing(form.layouts[0])
 
 
 def stored_widths(form: Form, matrix: Tensor | None) -> list[int]:
     return form.widths if matrix is None else [matrix.shape[-1], *form.widths[1:]]
 
 
-def _run_in_blocks(
-    kernel: Kernel, work: int, targets: list[int], tensors: dict[str, Tensor]
-) -> None:
-    """Multiply operand 0 by the matrix for a few rows' entries at a time, never for all."""
-    matrix, index = tensors["matrix"], tensors["index0"]
-    if "starts" in tensors:
-        starts, order = tensors["starts"].numpy()[:-1], tensors["order"].numpy()
-    else:
-        starts = order = np.arange(len(index) + 1)
-    size = BLOCK_FLOATS // max(len(matrix), 1) + 1
-    bounds = np.unique([0, *np.searchsorted(starts, range(0, len(index), size)), len(starts) - 1])
-    longest = int(np.diff(starts[bounds]).max(initial=0))
-    block = {name: matrix.new_empty(longest, len(matrix)) for name in ("in0", "out0")}
-    block["index0"] = places = torch.empty_like(index)
-    if 0 in targets:
-        tensors["out0"].zero_()
-    for begin, end in itertools.pairwise(bounds.tolist()):
-        entries = order[starts[begin] : starts[end]]
-        count, rows = len(entries), torch.from_numpy(index.numpy()[entries])
-        places.numpy()[entries] = np.arange(count)
-        if targets != [0]:
-            torch.mm(tensors["in0"].index_select(0, rows), matrix.T, out=block["in0"][:count])
-        kernel.run(end, count * work, tensors | block, begin)
-        if 0 in targets:
-            # With `out`, autocast leaves the product alone.
-            narrow = torch.mm(block["out0"][:count], matrix, out=matrix.new_empty(0))
-            tensors["out0"].index_add_(0, rows, narrow)
+def scatter(values: Tensor, index: Tensor, rows: int) -> Tensor:
+    """`index_add` into zeros, several times as fast."""
+    form = Form([Layout(((values.shape[1], 1),))] * 2, [Path((0, 0), np.ones((1, 1)))])
+    return run_kernels(form.text, [values, None], [None, index], [len(values), rows], [1])[0]
 
 
 def _needs_transposing(layout: Layout) -> bool:

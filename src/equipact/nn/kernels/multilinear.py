@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from equipact.nn.autograd import needed_gradients, plain_autograd
-from equipact.nn.kernels.form_launch import Tensors, run_kernels, stored_widths
+from equipact.nn.kernels.form_launch import Tensors, run_kernels, stored_widths, takes_matrix
 from equipact.nn.kernels.forms import Form, parse_form, plain_derivative
 from equipact.nn.kernels.runtime import LIBRARY
 from equipact.nn.kernels.selection import choose_kernel, find_obstacle
@@ -38,6 +38,7 @@ def contract(
         torch.compiler.is_compiling()
         or operands[0].shape[0] * form.widths[0] <= MAX_STORED_FLOATS
         or any(operand.dtype != matrix.dtype for operand in operands)
+        or not takes_matrix(form, matrix)
         or find_obstacle([*operands, matrix])
     ):
         operands, matrix = [F.linear(operands[0], matrix), *operands[1:]], None

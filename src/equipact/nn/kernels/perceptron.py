@@ -20,9 +20,7 @@ def perceptron_kernel(widths: tuple[int, int, int], dtype: torch.dtype) -> Kerne
     for first in code.range(code.begin, code.end, size):
         count = (code.end - first).at_most(size)
         for row in code.range(0, count):
-            given = code.floats("x") + (first + row) * widths[0]
-            for c, lanes in code.vectors(widths[0]):
-                x(row, c).store((given + c).load(lanes))
+            code.copy(x(row), code.floats("x") + (first + row) * widths[0], widths[0])
         for n, (before, after) in enumerate([(x, hidden), (hidden, result)], 1):
             width = after.row_stride
             weight, bias = Matrix(code.floats(f"w{n}"), width), Matrix(code.floats(f"b{n}"), 0)

@@ -40,16 +40,14 @@ class Kernel:
         self._function = ctypes.CFUNCTYPE(None, *_SIGNATURE)(address)
         self._names = tuple(code.arguments)
 
-    def run(self, end: int, work: int, tensors: Mapping[str, Tensor], begin: int = 0) -> None:
-        """Run over [begin, end), split among threads if `work` multiply-adds are worth it."""
+    def run(self, count: int, work: int, tensors: Mapping[str, Tensor]) -> None:
+        """Run over [0, count), split among threads if `work` multiply-adds are worth it."""
         pointers = [tensors[name].data_ptr() for name in self._names]
         arguments = (ctypes.c_void_p * len(pointers))(*pointers)
         parallel_for = _parallel_for()
         if parallel_for is None or work <= _WORK_FOR_A_THREAD:
-            self._function(begin, end, arguments)
-            return
-        grain = (end - begin) * _WORK_FOR_A_THREAD // work
-        if parallel_for(begin, end, grain, self._function, arguments):
+            self._function(0, count, arguments)
+        elif parallel_for(0, count, count * _WORK_FOR_A_THREAD // work, self._function, arguments):
             raise RuntimeError("torch could not run a kernel on its threads.")
 
 
