@@ -71,7 +71,8 @@ def test_onnx_gives_the_runs_outputs(name, shape):
 @pytest.mark.parametrize(
     ("recipe", "out", "words"),
     [
-        ("forces", "model.pt2", "only image classifiers and encoders"),
+        ("nbody", "model.pt2", "only potentials, image"),
+        ("forces", "model.pt", "end in .pt2"),
         ("classify", "model.safetensors", "end in .pt2"),
         ("classify", "kept.pt2", "--overwrite"),
     ],

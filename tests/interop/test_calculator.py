@@ -1,5 +1,6 @@
 """The ASE calculator, against ASE's own finite differences and integrator."""
 
+import ase.io
 import numpy as np
 import pytest
 import torch
@@ -13,13 +14,14 @@ import equipact as eq
 from equipact.interop import EquipactCalculator
 from equipact.models import Potential, SchNet
 from tests.train.metals import alloys, train_potential
+from tests.train.store_runs import STORED
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     """Trained on clusters, so that stress has to come from the energy alone."""
     folder = tmp_path_factory.mktemp("calculator")
-    train_potential(folder, alloys(6, periodic=False), steps=2)
+    train_potential(folder, alloys(6, periodic=False), steps=2, model="tfn", max_order=2)
     return folder / "run"
 
 
@@ -62,3 +64,28 @@ def test_mistakes_are_explained(run):
         EquipactCalculator(SchNet())
     with pytest.raises(eq.InputError, match="not a run folder"):
         EquipactCalculator(run.parent)
+
+
+def test_atoms_energies_add_up_and_follow_the_atoms(run):
+    atoms, calculator = alloys(1)[0], EquipactCalculator(run)
+    energies = calculator.get_property("energies", atoms)
+    assert energies.sum() == pytest.approx(calculator.get_potential_energy(atoms), abs=1e-9, rel=0)
+    np.testing.assert_allclose(
+        calculator.get_property("energies", atoms[::-1]), energies[::-1], atol=1e-5, rtol=0
+    )
+
+
+def test_an_ensemble_gives_the_mean_and_the_spread(run, tmp_path):
+    atoms, runs = alloys(1)[0], [run, STORED / "forces"]
+    a, b = (EquipactCalculator(folder).get_forces(atoms) for folder in runs)
+    atoms.calc = EquipactCalculator(runs)
+    np.testing.assert_allclose(atoms.get_forces(), (a + b) / 2)
+    np.testing.assert_allclose(atoms.calc.get_property("forces_std", atoms), abs(a - b) / 2**0.5)
+    ase.io.write(tmp_path / "frame.xyz", atoms)
+    np.testing.assert_allclose(
+        ase.io.read(tmp_path / "frame.xyz").get_forces(), (a + b) / 2, atol=1e-7
+    )
+    with pytest.raises(PropertyNotImplementedError):
+        EquipactCalculator(run).get_property("forces_std", atoms)
+    with pytest.raises(eq.InputError, match="empty"):
+        EquipactCalculator([])

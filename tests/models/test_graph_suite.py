@@ -64,6 +64,7 @@ MOVING = {
     "outputs": {"x": "point[atom]", "v": "vector[atom]"},
     **{"velocities": True, "node_features": 2, "edge_features": 1},
 }
+MANY_BODY = {"features": 4, "layers": 1, "max_order": 1, "species": 4, "sum_divisor": 4.0}
 CASES = [
     Case("egnn heads", network("egnn", outputs=HEADS, species=4, layers=1), molecules),
     Case("egnn 5-d", network("egnn", dim=5, gate=True, **MOVING), partial(particles, 5), True),
@@ -75,6 +76,14 @@ CASES = [
     Case("schnet particles", network("schnet", layers=1, **MOVING), particles, True),
     Case("tfn", network("tfn", pseudo=True, features=4, **MOVING), particles, True),
     Case("tfn potential", potential("tfn", features=4, layers=1), crystal),
+    Case("many-body heads", network("many_body", outputs=HEADS, **MANY_BODY), molecules),
+    Case(
+        "many-body particles",
+        network("many_body", **MANY_BODY | MOVING | {"species": 0}),
+        particles,
+        True,
+    ),
+    Case("many-body potential", potential("many_body", features=4, max_order=2), crystal),
     Case(
         "radial field",
         network("radial_field", dim=2, layers=1, **MOVING),

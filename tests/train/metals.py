@@ -8,7 +8,8 @@ from ase.calculators.singlepoint import SinglePointCalculator
 
 from equipact.train import train
 
-TINY = {"features": 8, "layers": 1, "cutoff": 3.2, "radial": 6, "validations": 1, "audit": False}
+TINY = {"features": 8, "layers": 1, "max_order": 1, "cutoff": 3.2, "radial": 6}
+TINY |= {"validations": 1, "audit": False}
 OFFSETS = {"Cu": -44_000.25, "Ni": -41_000.5}  # as large as all-electron energies
 
 

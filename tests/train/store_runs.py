@@ -21,7 +21,7 @@ STORED = Path(__file__).parent / "stored"
 GRAPH = {"features": 4, "layers": 2, "lr": 0.05, "optimizer": "adam"}
 BANDS = {"width": 2, "method": "equimod-published", "batch_size": 8}
 UNET = {"width": 2, "depth": 1}
-# folder: recipe, data file, settings. Between them they cover the five graph networks.
+# folder: recipe, data file, settings. Between them they cover every graph network.
 RUNS = {
     "nbody": ("nbody", "particles.npz", GRAPH),
     "nbody-radial-field": ("nbody", "particles.npz", {**GRAPH, "model": "radial_field"}),
@@ -34,7 +34,18 @@ RUNS = {
         {**GRAPH, "radial": 4, "target": "total"},
     ),
     "autoencoder": ("autoencoder", None, {**GRAPH, "radial": 4, "samples": 20}),
-    "forces": ("forces", "alloys.xyz", {**GRAPH, "radial": 4, "cutoff": 3.0}),
+    "forces": ("forces", "alloys.xyz", {**GRAPH, "radial": 4, "cutoff": 3.0, "model": "tfn"}),
+    "forces-many-body": (
+        "forces",
+        "alloys.xyz",
+        {
+            **GRAPH,
+            "radial": 4,
+            "cutoff": 4.0,
+            "max_order": 2,
+            "reference_energies": "Ni=-40996,Cu=-43996.7",
+        },
+    ),
     "rotated-digits": ("rotated-digits", "images.npz", {"width": 2}),
     "classify": ("classify", "images.npz", {"width": 2, "size": 12}),
     "star": ("star", "images.npz", {"width": 2, "method": "simclr", "size": 12, "batch_size": 8}),

@@ -153,7 +153,7 @@ def test_a_unit_that_the_file_states_replaces_md17s(tmp_path):
 
 
 @pytest.mark.usefixtures("no_curve")
-@pytest.mark.parametrize("model", ["tfn", "egnn", "schnet", "gnn"])
+@pytest.mark.parametrize("model", ["many_body", "tfn", "egnn", "schnet", "gnn"])
 def test_every_model_trains_on_a_mix_of_cells_and_clusters(tmp_path, model):
     frames = [*alloys(4), *alloys(4, periodic=False)]
     test = written(tmp_path / "test.xyz", frames)
@@ -191,7 +191,7 @@ def test_a_label_of_weight_zero_need_not_be_there(tmp_path):
 def test_lone_atoms_and_suspect_units_are_reported(tmp_path, caplog):
     frames = [Atoms("Cu", info={"energy": -1.0}), *map(with_a_virial, alloys(3))]
     assert len(prepared(written(tmp_path / "f.xyz", frames)).train) == 3
-    assert "1 isolated atom(s) were left out" in caplog.text
+    assert "No isolated Ni is given" in caplog.text
     assert "--energy-unit" in caplog.text
 
 

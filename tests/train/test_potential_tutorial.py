@@ -10,7 +10,8 @@ from tests.tutorial import follow, run_python
 SMALLER = {
     "range(300)": "range(20)",
     "emt:EMT": "emt:EMT --max-samples 2",
-    "--steps 1000": "--steps 25 --features 8 --layers 1 --batch-size 2 --validations 1 --lr 0.03",
+    "--steps 1000": "--steps 25 --features 8 --layers 1 --max-order 1 --batch-size 2 "
+    "--validations 1 --lr 0.03",
     "steps=50": "steps=5",
     ".run(500)": ".run(10)",
     "--steps 500 --save rollout.html": "--steps 5 --save rollout.md",

@@ -115,7 +115,9 @@ def _add_settings(parser: _Parser, config_type: "type[Config]") -> None:
         options: dict[str, Any] = {"metavar": "X"}
         if field.annotation is bool:
             options = {"action": argparse.BooleanOptionalAction}
-        elif name in config_type.path_fields() or get_origin(field.annotation) in (list, tuple):
+        elif name not in config_type.run_fields and (
+            name in config_type.path_fields() or get_origin(field.annotation) in (list, tuple)
+        ):
             options |= {"nargs": "+", "action": "extend"}
             text += " Takes several."
         (shared if name in Config.model_fields else own).add_argument(

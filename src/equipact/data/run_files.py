@@ -16,8 +16,9 @@ EXAMPLES = "examples.png"
 METRICS = "metrics.json"
 AUDIT = "audit.json"
 AUDIT_PAGE = "audit.html"
+PHYSICS_PAGE = "potential-md.html"
 TENSORBOARD = "tensorboard"
-RESULTS = (METRICS, AUDIT, AUDIT_PAGE, CURVE, EXAMPLES)
+RESULTS = (METRICS, AUDIT, AUDIT_PAGE, PHYSICS_PAGE, CURVE, EXAMPLES)
 # The record comes last, so that a folder that is cleared halfway is still known as a run.
 FILES = (CHECKPOINT, WEIGHTS, *RESULTS, HISTORY, TENSORBOARD, CONTRACT, CONFIG, RECORD)
 

@@ -21,7 +21,7 @@ MOST_CLASSES_SHOWN = 20
 def describe_result(folder: Path, metrics: Mapping[str, Any]) -> Document:
     """Summarise what `train` returned."""
     facts = [("trained", _length(metrics)), *_held_out(metrics), _symmetry(metrics["audit"])]
-    blocks: list[Block] = [Facts(facts), *_by_class(metrics["test"])]
+    blocks: list[Block] = [Facts([*facts, *_physics(metrics)[:1]]), *_by_class(metrics["test"])]
     if (folder / files.EXAMPLES).is_file():
         blocks.append(Paragraph(f"{folder / files.EXAMPLES} shows some results."))
     if not metrics["finished"]:
@@ -61,6 +61,7 @@ def model_card(folder: Path) -> tuple[Document, dict[str, Any]]:
         Heading("Symmetry"),
         Facts([_symmetry(metrics["audit"])]),
         *([Code(contract.to_toml())] if contract else []),
+        *([Heading("Dynamics"), Facts(physics)] if (physics := _physics(metrics)) else []),
         Heading("Limits"),
         Paragraph(
             "Accuracy was measured on data like the training set, and the audit ran on a few "
@@ -96,6 +97,9 @@ def _subject(
         facts.append(("target", f"{run.metadata['target']}, a {run.metadata['law']}"))
     if "elements" in run.metadata:
         facts.append(("elements", f"{', '.join(symbols_of(run.metadata['elements']))}; no others"))
+    if "isolated" in run.metadata:
+        known = ", ".join(symbols_of(run.metadata["isolated"]["known"]))
+        facts.append(("reference energies", known or "none, so atomization energies are arbitrary"))
     if "classes" in run.metadata:
         facts.append(("target", describe_classes(run.metadata["classes"])))
     return facts
@@ -172,3 +176,13 @@ def _symmetry(audit: Mapping[str, Any] | None) -> tuple[str, str]:
     defect = "" if audit["defect"] is None else f", defect {audit['defect']:.1e}"
     cause = f" ({audit['cause']})" if audit["cause"] else ""
     return "symmetry", f"{audit['group']}: {audit['verdict']}{cause}{defect}"
+
+
+def _physics(metrics: Mapping[str, Any]) -> list[tuple[str, str]]:
+    """The verdict on a potential's physical claims, and then each of them."""
+    if not (audit := metrics.get("potential_md")):
+        return []
+    claims = [(claim["name"], claim["verdict"]) for claim in audit["claims"]]
+    doubted = "; ".join(name for name, verdict in claims if verdict != "holds")
+    where = f" ({doubted}: see {files.PHYSICS_PAGE})" if doubted else ""
+    return [("potential-md", audit["verdict"] + where), *claims]

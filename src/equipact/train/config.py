@@ -62,6 +62,10 @@ class Config(BaseModel):
     """Whether `predict` writes a file for each input, and so checks its outputs itself."""
     file_fields: ClassVar[tuple[str, ...]] = ()
     """The settings that describe a file, which `evaluate` and `predict` take for theirs."""
+    run_fields: ClassVar[tuple[str, ...]] = ()
+    """The settings that name another run, whose weights this one starts from."""
+    before_added: ClassVar[Mapping[str, Any]] = {}
+    """For a stored run that lacks a setting, the value that keeps the run as it was."""
     _legacy_reader: bool = PrivateAttr(False)
 
     seed: NonNegativeInt = 0

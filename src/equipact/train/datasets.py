@@ -2,12 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from equipact.nn import periodic_graph, radius_graph
 from equipact.train.recipe import Batch, Dataset
+
+NEIGHBOR_LIST = ("edge_index", "shifts")
+_MOST_STORED_EDGES = 10_000_000  # at up to 28 bytes each
+_GRAPHS_SIZED = 20
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,28 @@ class Subset:
 
     def batch(self, indices: np.ndarray) -> Batch:
         return self.dataset.batch(self.indices[indices])
+
+
+def neighbor_list(graph: Mapping[str, Tensor], cutoff: float, *, periodic: bool) -> Batch:
+    """`edge_index` of one structure, and `shifts` too if `periodic`."""
+    if not periodic:
+        return {"edge_index": radius_graph(graph["pos"], cutoff)}
+    edges, shifts = periodic_graph(graph["pos"], graph["cell"], cutoff=cutoff, pbc=graph["pbc"])
+    return {"edge_index": edges, "shifts": shifts.int()}
+
+
+def with_neighbor_lists(graphs: Sequence[Batch], cutoff: float) -> GraphSet:
+    """Search once for the neighbors in each structure, unless the lists would be too large."""
+    if not (graphs and cutoff):
+        return GraphSet(graphs)
+    search = partial(neighbor_list, cutoff=cutoff, periodic=any(g["pbc"].any() for g in graphs))
+    sample = graphs[:: len(graphs) // _GRAPHS_SIZED + 1]
+    if (
+        np.mean([search(g)["edge_index"].shape[1] for g in sample]) * len(graphs)
+        > _MOST_STORED_EDGES
+    ):
+        return GraphSet(graphs)
+    return GraphSet([graph | search(graph) for graph in graphs])
 
 
 def join_graphs(graphs: Sequence[Mapping[str, Tensor]], nodes: str = "z") -> Batch:

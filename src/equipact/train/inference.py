@@ -128,6 +128,16 @@ def audit_model(run: Run, dataset: Dataset) -> Any:
     return audit(model, contract, example, seed=run.config.seed)
 
 
+def audit_physics(run: Run, dataset: Dataset) -> Any:
+    """Audit the physical claims of the stored weights, if the recipe makes any."""
+    model = run.load_model()
+    if (found := run.recipe.physical_audit(model, dataset)) is None:
+        return None
+    from equipact.auditor import audit
+
+    return audit(model, *found, seed=run.config.seed)
+
+
 def summarise_audit(report: Any, contract: Any) -> dict[str, Any]:
     found = report.to_dict()
     return {"group": str(contract.group), **{k: found[k] for k in ("verdict", "defect", "cause")}}

@@ -57,6 +57,7 @@ class Loop:
         self.plan = Plan.of(run.config, len(data.train), drop_last=self.recipe.drop_last)
         self.recipe.initialise(model := run.new_model())
         self.state = TrainingState(model.to(fabric.device), run.config)
+        self._weights = [weight for weight in model.parameters() if weight.requires_grad]
         self.checkpoint = run.folder / CHECKPOINT
         self._clocks = self._read_clocks()
         self._saved_at = time.monotonic()
@@ -113,7 +114,8 @@ class Loop:
         with explaining_memory_errors(f"training on a batch of {config.batch_size}", _SMALLER):
             terms = objective(lambda model: self.recipe.loss(model, batch))
             # Gradients are averaged over processes, whose parts of a batch may differ in size.
-            fabric.backward(terms["loss"] * (share * fabric.world_size))
+            # Naming the weights spares a model of forces the loss's gradient by its positions.
+            fabric.backward(terms["loss"] * (share * fabric.world_size), inputs=self._weights)
         shares = torch.stack([term.detach().float() * share for term in terms.values()])
         totals: Any = fabric.all_reduce(shares, reduce_op="sum")
         values = dict(zip(terms, totals.tolist(), strict=True))

@@ -15,9 +15,11 @@ def build_optimizer(model: nn.Module, config: Config) -> torch.optim.Optimizer:
             parameters, config.lr, momentum=config.momentum, weight_decay=config.weight_decay
         )
     if config.optimizer == "soap":
+        from equipact.nn.graph.many_body import MatrixStack
         from equipact.train.soap import Soap
 
-        return Soap(parameters, config.lr, weight_decay=config.weight_decay)
+        stacks = [module.weight for module in model.modules() if isinstance(module, MatrixStack)]
+        return Soap(parameters, config.lr, weight_decay=config.weight_decay, stacks=stacks)
     return torch.optim.Adam(
         parameters,
         config.lr,

@@ -88,6 +88,9 @@ def _prepare(
         if not (file := file_in(factory)).is_file():
             raise InputError(f"--{setting}: {file} does not exist. Give the place where it is.")
         load_object(factory)
+    for setting in config.run_fields:
+        if getattr(config, setting) == logger.folder.resolve():
+            raise InputError(f"--out would replace the run of --{setting}. Give another folder.")
     data = find_recipe(name).prepare(config)
     run = Run(logger.folder, name, config, data.metadata, describe_data(config, data))
     if resumed is not None:

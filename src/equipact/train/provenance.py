@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from equipact.data.paths import Sources, paths_of
+from equipact.data.run_files import WEIGHTS
 from equipact.errors import InputError
 from equipact.train.config import Config
+from equipact.train.datasets import NEIGHBOR_LIST
 from equipact.train.recipe import Data, Dataset
 from equipact.train.run import Run
 from equipact.train.tensor_files import checksum
@@ -25,7 +27,9 @@ def describe_data(config: Config, data: Data) -> dict[str, Any]:
     splits = {"train": data.train, "validation": data.validation, "test": data.test}
     sizes = {name: len(split) for name, split in splits.items() if split is not None}
     digests = {
-        name: _digest(paths, splits.get(name) or data.train)
+        name: _digest(paths / WEIGHTS)
+        if name in config.run_fields
+        else _digest(paths, splits.get(name) or data.train)
         for name in config.path_fields()
         if (paths := getattr(config, name))
     }
@@ -71,7 +75,8 @@ def _digest(sources: Sources, samples: Dataset | None = None) -> str:
     for path in paths_of(sources):
         if samples is not None and path.is_dir():
             rows = np.linspace(0, len(samples) - 1, _SAMPLES_HASHED).astype(int)
-            digests.append(checksum(samples.batch(np.unique(rows)), ""))
+            batch = samples.batch(np.unique(rows))
+            digests.append(checksum({k: batch[k] for k in batch.keys() - NEIGHBOR_LIST}, ""))
             continue
         with path.open("rb") as file:
             digests.append(hashlib.file_digest(file, "sha256").hexdigest())

@@ -117,6 +117,10 @@ class Recipe(ABC, Generic[ConfigT]):
         """Return the model's arguments for a small batch, or None if there is nothing to audit."""
         return None
 
+    def physical_audit(self, model: nn.Module, dataset: Dataset) -> "tuple[Contract, Any] | None":
+        """Return a contract with the model's physical claims, and an example to audit them on."""
+        return None
+
     def read_dataset(self, path: Sources) -> Dataset:
         """Read a user's labelled file for `equipact evaluate`."""
         raise InputError("This recipe evaluates only on its own test split: leave out --data.")

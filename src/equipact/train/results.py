@@ -6,7 +6,7 @@ import torch
 
 from equipact.data import run_files as files
 from equipact.errors import explaining_memory_errors
-from equipact.train.inference import audit_model, measure_test, summarise_audit
+from equipact.train.inference import audit_model, audit_physics, measure_test, summarise_audit
 from equipact.train.logger import learning_curve, write_history
 from equipact.train.loop import Loop
 from equipact.train.storage import FORMAT, replacing, write_json
@@ -53,5 +53,12 @@ def write_results(loop: Loop) -> dict[str, Any]:
             with replacing(run.folder / name) as partial:
                 report.save(partial)
         metrics["audit"] = summarise_audit(report, loop.recipe.contract(model))
+        write_json(run.folder / files.METRICS, metrics)
+    if run.config.audit and (report := audit_physics(run, held_out)) is not None:
+        with replacing(run.folder / files.PHYSICS_PAGE) as partial:
+            report.save(partial)
+        found = report.to_dict()
+        claims = [{key: c[key] for key in ("claim", "name", "verdict")} for c in found["claims"]]
+        metrics["potential_md"] = {"verdict": found["verdict"], "claims": claims}
         write_json(run.folder / files.METRICS, metrics)
     return metrics

@@ -109,7 +109,8 @@ def open_run(folder: str | Path) -> Run:
         )
     record = read_json(path)
     try:
-        config = find_config(record["recipe"]).from_layers(record["config"])
+        config_type = find_config(record["recipe"])
+        config = config_type.from_layers(config_type.before_added, record["config"])
         config = config.with_reader(legacy=record.get("reader", 1) == 1)
         return Run(path.parent, record["recipe"], config, record["metadata"], record["data"])
     except (KeyError, TypeError, AttributeError, InputError) as error:

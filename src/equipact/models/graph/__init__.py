@@ -1,6 +1,7 @@
 """Complete graph networks with typed heads."""
 
 from equipact.models.graph.dense import Dense
+from equipact.models.graph.many_body import ManyBodyNetwork
 from equipact.models.graph.network import GraphNetwork
 from equipact.models.graph.networks import (
     EGNN,
@@ -17,6 +18,7 @@ __all__ = [
     "GNN",
     "Dense",
     "GraphNetwork",
+    "ManyBodyNetwork",
     "Potential",
     "RadialField",
     "SchNet",

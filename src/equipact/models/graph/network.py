@@ -1,4 +1,4 @@
-"""What the five networks share: inputs, the graph, typed heads and the contract."""
+"""What the graph networks share: inputs, the graph, typed heads and the contract."""
 
 import math
 from collections.abc import Mapping
@@ -26,7 +26,7 @@ Settings = TypeVar("Settings", bound=Options)
 
 
 class GraphNetwork(nn.Module, Generic[Settings]):
-    """What the five networks share: an embedding, layers and typed heads, called as
+    """What the graph networks share: an embedding, layers and typed heads, called as
 
         model(pos, *, z, h, vel, batch, edge_index, edge_attr, cell, pbc, shifts, graphs)
 
@@ -164,42 +164,11 @@ class GraphNetwork(nn.Module, Generic[Settings]):
         shifts: Tensor | None = None,
         graphs: int | None = None,
     ) -> dict[str, Tensor]:
-        o = self.options
-        checks.check_positions("pos", pos, o.dim)
-        self._check_dtype(pos)
-        check_velocities(vel, pos, o.velocities)
-        is_batch = batch is not None
-        batch, graphs = graph_numbers(pos, batch, graphs)
-        if edge_index is None:
-            if edge_attr is not None or shifts is not None or o.edge_features:
-                raise InputError("edge_attr and shifts belong to edges, so pass edge_index too.")
-            edge_index, shifts = self.connect(pos, batch, cell, pbc)
-        elif is_batch:
-            ends = torch.stack(check_edge_index(edge_index, pos.shape[0]))
-            edge_index = checks.check_within_graphs(ends, batch)
-        offsets = _offsets(pos, batch, graphs, edge_index, cell, pbc, shifts)
-        forces = self.training and pos.requires_grad
-        edges = Edges.build(
-            pos, edge_index, edge_attr, offsets, o.cutoff, second_order=forces, from_cell=True
-        )
-        built_with = f"edge_features={o.edge_features}"
-        checks.check_rows("edge_attr", edge_attr, len(edges.sender), o.edge_features, built_with)
-        nodes = self._run(self._embed(pos, z, h, vel), edges, vel)
-        results = {}
-        for (name, output), head, pool in zip(
-            self.outputs.items(), self.heads, self.pools, strict=True
-        ):
-            if output.kind == "point":
-                start = pos if nodes.pos is None else nodes.pos
-                results[name] = (
-                    start if isinstance(head, nn.Identity) else start + head(nodes, edges)
-                )
-                continue
-            values = head(nodes, edges).to(pos.dtype)
-            if not output.per_node:
-                values = pool(values, nodes.scalars, batch, graphs).to(pos.dtype)
-            results[name] = values.reshape(values.shape[0], *output.shape(o.dim))
-        return results
+        checks.check_positions("pos", pos, self.options.dim)
+        check_velocities(vel, pos, self.options.velocities)
+        numbers, graphs = graph_numbers(pos, batch, graphs)
+        edges = build_edges(self, pos, batch, graphs, edge_index, edge_attr, cell, pbc, shifts)
+        return run_on_edges(self, edges, z, h, vel, (numbers, graphs))
 
     def connect(
         self,
@@ -235,6 +204,66 @@ class GraphNetwork(nn.Module, Generic[Settings]):
                 f"pos is {pos.dtype} but the weights are {dtype}. Convert one, as in "
                 f"pos.to({dtype}) or model.to({pos.dtype})."
             )
+
+
+def build_edges(
+    network: GraphNetwork[Any],
+    pos: Tensor,
+    batch: Tensor | None,
+    graphs: int,
+    edge_index: Tensor | None = None,
+    edge_attr: Tensor | None = None,
+    cell: Tensor | None = None,
+    pbc: Tensor | bool | None = None,
+    shifts: Tensor | None = None,
+) -> Edges:
+    """The first half of a network's call: find or check the edges. `batch` has been checked."""
+    o = network.options
+    network._check_dtype(pos)
+    is_batch = batch is not None
+    batch = pos.new_zeros(pos.shape[0], dtype=torch.long) if batch is None else batch.long()
+    if edge_index is None:
+        if edge_attr is not None or shifts is not None or o.edge_features:
+            raise InputError("edge_attr and shifts belong to edges, so pass edge_index too.")
+        edge_index, shifts = network.connect(pos, batch, cell, pbc)
+    elif is_batch:
+        ends = torch.stack(check_edge_index(edge_index, pos.shape[0]))
+        edge_index = checks.check_within_graphs(ends, batch)
+    offsets = _offsets(pos, batch, graphs, edge_index, cell, pbc, shifts)
+    forces = network.training and pos.requires_grad
+    edges = Edges.build(
+        pos, edge_index, edge_attr, offsets, o.cutoff, second_order=forces, from_cell=True
+    )
+    built_with = f"edge_features={o.edge_features}"
+    checks.check_rows("edge_attr", edge_attr, len(edges.sender), o.edge_features, built_with)
+    return edges
+
+
+def run_on_edges(
+    network: GraphNetwork[Any],
+    edges: Edges,
+    z: Tensor | None,
+    h: Tensor | None = None,
+    vel: Tensor | None = None,
+    graphs: tuple[Tensor, int] | None = None,
+) -> dict[str, Tensor]:
+    """The second half. Outputs on nodes need no `graphs`, which `graph_numbers` gives."""
+    o, pos = network.options, edges.pos
+    nodes = network._run(network._embed(pos, z, h, vel), edges, vel)
+    results = {}
+    for (name, output), head, pool in zip(
+        network.outputs.items(), network.heads, network.pools, strict=True
+    ):
+        if output.kind == "point":
+            start = pos if nodes.pos is None else nodes.pos
+            results[name] = start if isinstance(head, nn.Identity) else start + head(nodes, edges)
+            continue
+        values = head(nodes, edges).to(pos.dtype)
+        if not output.per_node:
+            assert graphs is not None
+            values = pool(values, nodes.scalars, *graphs).to(pos.dtype)
+        results[name] = values.reshape(values.shape[0], *output.shape(o.dim))
+    return results
 
 
 def graph_numbers(pos: Tensor, batch: Tensor | None, graphs: int | None) -> tuple[Tensor, int]:

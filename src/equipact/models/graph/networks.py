@@ -1,4 +1,4 @@
-"""The five graph networks."""
+"""Five graph networks of the literature, and all networks by name."""
 
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from equipact.errors import ContractError, InputError, suggest
 from equipact.laws.coupling import couples
 from equipact.models.graph.heads import Nodes
+from equipact.models.graph.many_body import ManyBodyNetwork
 from equipact.models.graph.network import GraphNetwork
 from equipact.models.graph.options import (
     EGNNOptions,
@@ -239,6 +240,7 @@ GRAPH_NETWORKS: Mapping[str, type[GraphNetwork[Any]]] = MappingProxyType(
         "egnn": EGNN,
         "schnet": SchNet,
         "tfn": TensorFieldNetwork,
+        "many_body": ManyBodyNetwork,
         "radial_field": RadialField,
         "gnn": GNN,
     }
@@ -246,7 +248,7 @@ GRAPH_NETWORKS: Mapping[str, type[GraphNetwork[Any]]] = MappingProxyType(
 
 
 def graph_network(name: str, **options: Any) -> GraphNetwork[Any]:
-    """Build a network by name: egnn, schnet, tfn, radial_field or gnn.
+    """Build a network by name: egnn, schnet, tfn, many_body, radial_field or gnn.
 
     >>> type(graph_network("schnet", cutoff=5.0)).__name__
     'SchNet'

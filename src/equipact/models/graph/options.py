@@ -56,6 +56,13 @@ class TensorFieldOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ManyBodyOptions(Options):
+    features: int = 32
+    layers: int = 2
+    max_order: int = 3
+
+
+@dataclass(frozen=True, kw_only=True)
 class GNNOptions(Options):
     gate: bool = False
     coordinates: bool = True

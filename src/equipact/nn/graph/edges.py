@@ -57,10 +57,13 @@ class Edges:
             if offsets.shape != (shape := (len(sender), pos.shape[1])):
                 raise InputError(f"offsets needs shape {shape}, got {tuple(offsets.shape)}.")
         edges = Edges(sender, receiver, pos, attr, offsets, cutoff, None, second_order, from_cell)
-        if cutoff is None:
-            return edges
-        inside = (1 - (edges.squared() / cutoff**2).square()).clamp(min=0)
-        return replace(edges, envelope=inside**3)
+        return edges.with_envelope()
+
+    def with_envelope(self) -> "Edges":
+        if self.cutoff is None:
+            return self
+        inside = (1 - (self.squared() / self.cutoff**2).square()).clamp(min=0)
+        return replace(self, envelope=inside**3)
 
     @property
     def nodes(self) -> int:
@@ -114,7 +117,7 @@ class Edges:
 
         Two opposite edges share a row, which halves the work of a radial filter.
         """
-        pairs = self.topology("pairs", self._pairs)
+        pairs = self.pairs()
         if pairs is None:
             return self.with_attr(self.basis(size)), None
         first, pair = pairs
@@ -129,6 +132,10 @@ class Edges:
         if self.attr is None:
             return columns
         return torch.cat([columns, self.attr.to(columns.dtype)], dim=1)
+
+    def pairs(self) -> tuple[Tensor, Tensor] | None:
+        """One edge of each two opposite ones, and each edge's pair, if they may share a filter."""
+        return self.topology("pairs", self._pairs)
 
     def _pairs(self) -> tuple[Tensor, Tensor] | None:
         if self.attr is not None or torch.compiler.is_compiling():

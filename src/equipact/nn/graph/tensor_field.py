@@ -1,7 +1,6 @@
 """The Tensor Field Network's layer, built on tensor products with spherical harmonics."""
 
 import itertools
-import math
 from typing import cast
 
 import torch
@@ -11,12 +10,13 @@ from torch import Tensor, nn
 from equipact.contracts import Contract
 from equipact.errors import ContractError, InputError
 from equipact.laws import Law
-from equipact.laws.coupling import clebsch_gordan, couples
+from equipact.laws.coupling import couples
 from equipact.laws.harmonics import MAX_ORDER
 from equipact.nn.graph.activation import silu
 from equipact.nn.graph.checks import check_positions, check_rows
 from equipact.nn.graph.convolution import Field, convolution_form, coupling_table
 from equipact.nn.graph.edges import Edges
+from equipact.nn.graph.harmonics import EdgeHarmonics
 from equipact.nn.graph.passing import GraphLayer
 from equipact.nn.kernels.forms import Form
 from equipact.nn.kernels.multilinear import contract
@@ -69,7 +69,7 @@ class TensorFieldLayer(GraphLayer):
         for copies, order, parity in self._outputs:
             widths[order, parity] = widths.get((order, parity), 0) + copies
         self._targets = list(widths)
-        self._recurrence = [_raising_matrix(order) for order in range(1, max_order)]
+        self._harmonics = EdgeHarmonics(max_order)
         self._messages, self._form = self._convolution()
         self.mix = nn.ModuleList(self._mixer(target, width) for target, width in widths.items())
         first = nn.Linear(radial + edge_features, _RADIAL_HIDDEN)
@@ -133,7 +133,10 @@ class TensorFieldLayer(GraphLayer):
         sent = sent * (1 + h.square().mean(1, keepdim=True)).rsqrt()
         inputs, pair = edges.filter_inputs(self.radial)
         hidden, last = silu(self.filter[0](inputs)), cast(Tensor, self.filter[2].weight)
-        harmonics = edges.geometry(("harmonics", self.max_order), lambda: self._harmonics(edges))
+        harmonics = edges.geometry(
+            ("harmonics", self.max_order),
+            lambda: self._harmonics(edges.directions(), edges.envelope),
+        )
         indices = (pair, edges.sender, None, edges.receiver)
         total = contract(self._form, [hidden, sent, harmonics], indices, edges.nodes, last)
         sums = total.split(self._form.layouts[-1].sizes, dim=1)
@@ -146,17 +149,6 @@ class TensorFieldLayer(GraphLayer):
             mix(torch.cat(parts, 2)) for mix, parts in zip(self.mix, arrived.values(), strict=True)
         ]
         return self._gated(dict(zip(self._targets, mixed, strict=True)), blocks).to(h.dtype)
-
-    def _harmonics(self, edges: Edges) -> Tensor:
-        """Y(r / d) times the envelope, as (E, (max_order + 1)²)."""
-        # Edges come last until the end: torch's operations are slow along an axis of 3.
-        direction = edges.directions().T.contiguous()
-        y = [torch.ones_like(direction[:1]) if edges.envelope is None else edges.envelope.T]
-        if self.max_order:
-            y.append(y[0] * math.sqrt(3) * direction)
-        for matrix in self._recurrence:
-            y.append(matrix.to(direction).T @ (y[-1][:, None] * direction).flatten(0, 1))
-        return torch.cat(y).T.contiguous()
 
     def _gated(self, mixed: dict[Irrep, Tensor], before: list[Tensor]) -> Tensor:
         gate_count = sum(self._gates)
@@ -172,11 +164,3 @@ class TensorFieldLayer(GraphLayer):
                 block = block + before[self._inputs.index(field)]
             parts.append(block.mT.flatten(1))
         return torch.cat(parts, dim=1)
-
-
-def _raising_matrix(order: int) -> Tensor:
-    """The matrix that takes the flattened Y_l(u) ⊗ u to Y_(l+1)(u)."""
-    table = clebsch_gordan(order, 1, order + 1)
-    # Along the polar axis only the middle harmonic is not zero, and it is sqrt(2l + 1).
-    scale = math.sqrt((2 * order + 3) / (2 * order + 1)) / table[order, 1, order + 1]
-    return torch.from_numpy(scale * table).flatten(0, 1)

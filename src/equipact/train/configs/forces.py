@@ -1,6 +1,9 @@
 """The settings of the `forces` recipe."""
 
+import math
+import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -17,27 +20,34 @@ from pydantic import (
 from equipact.data.paths import paths_of
 from equipact.data.potential_labels import PotentialLabels
 from equipact.data.units import KNOWN, Assumed, compose, unit_name
+from equipact.errors import require
 from equipact.train.config import Files, Optimizer, Schedule, Share
 from equipact.train.configs.networks import STRUCTURE_SUFFIXES, NetworkConfig
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "large": {"features": 128, "layers": 4, "lr": 3e-3, "steps": 300_000, "validations": 300},
+    "large": {
+        **{"model": "tfn", "features": 128, "layers": 4},
+        **{"lr": 3e-3, "steps": 300_000, "validations": 300},
+    },
     "paper": {
         **{"model": "schnet", "features": 128, "layers": 6, "radial": 50, "cutoff": 10.0},
         **{"optimizer": "adam", "lr": 1e-3, "weight_decay": 0, "ema": 0.99},
         **{"batch_size": 32, "steps": 1_000_000, "validations": 1000},
     },
 }
-_EGNN_OR_GNN = {"features": 48, "layers": 3, "lr": 8e-3}
+_EGNN_OR_GNN = {"features": 48, "layers": 3, "radial": 16, "lr": 8e-3}
 _SCHNET = {"features": 64, "layers": 4, "radial": 24, "lr": 7e-3, "weight_decay": 0.03}
-# Each model's own settings, the edges in a batch, and the edges in a whole default run.
-_MODELS: dict[str, tuple[dict[str, Any], int, float]] = {
-    "tfn": ({}, 600, 11e6),
-    "egnn": (_EGNN_OR_GNN, 600, 11e6),
-    "schnet": (_SCHNET, 1000, 14e6),
-    "gnn": (_EGNN_OR_GNN, 600, 11e6),
+_TFN = {"features": 48, "radial": 16, "max_order": 2}
+# Each model's own settings, and in edges: a batch, what else a step costs, and a whole default run.
+_MODELS: dict[str, tuple[dict[str, Any], int, int, float]] = {
+    "many_body": ({"weight_decay": 0.04}, 850, 2000, 37e6),
+    "tfn": (_TFN, 600, 1000, 11e6),
+    "egnn": (_EGNN_OR_GNN, 600, 1000, 11e6),
+    "schnet": (_SCHNET, 1000, 1000, 14e6),
+    "gnn": (_EGNN_OR_GNN, 600, 1000, 11e6),
 }
-_OVERHEAD_EDGES = 1000  # what a step costs beyond its edges
+_FINETUNING_LR, _FINETUNING_EPOCHS = 0.3, 300  # the first as a share of the usual rate
+_REFERENCE = re.compile(r"""["']?([A-Za-z]+|[0-9]+)["']?\s*[=:]\s*([^\s,;{}]+)""")
 _KEYS = ("energy_key", "force_key", "stress_key", "virial_key")
 _UNITS = {
     "energy_unit": "energy",
@@ -53,6 +63,8 @@ class ForcesConfig(NetworkConfig):
     presets: ClassVar = PRESETS
     prediction_suffixes: ClassVar = STRUCTURE_SUFFIXES
     file_fields: ClassVar = (*_KEYS, *_UNITS)
+    run_fields: ClassVar = ("finetune",)
+    before_added: ClassVar = {"repulsion": False}
     _for_files: dict[str, Any] = PrivateAttr(default_factory=dict)
 
     data: Files
@@ -81,16 +93,22 @@ class ForcesConfig(NetworkConfig):
     """Weight of the length of the force error, in eV/Å. At 0 the label is not read."""
     stress_weight: NonNegativeFloat = 5.0
     """Weight of the norm of the stress error, in eV/Å³. At 0 the label is not read."""
-    model: Literal["tfn", "egnn", "schnet", "gnn"] = "tfn"
+    reference_energies: str = ""
+    """Energies of isolated atoms in eV, as H=-13.57,O=-2035.57. Else from frames of one atom."""
+    repulsion: bool = True
+    """Add a repulsive core inside the closest distances of the data, and bind the atoms."""
+    finetune: Path | None = None
+    """A run to start from. Its network is kept, and the data may have new elements."""
+    model: Literal["many_body", "tfn", "egnn", "schnet", "gnn"] = "many_body"
     """The graph network. Radial Field has no features to read an energy from."""
-    features: PositiveInt = 48
+    features: PositiveInt = 32
     layers: PositiveInt = 2
     cutoff: PositiveFloat = 5.0
     """Neighbour radius in Å."""
-    radial: NonNegativeInt = 16
+    radial: NonNegativeInt = 12
     """Radial basis functions; 0 gives EGNN the paper's bare d², and others their own default."""
-    max_order: PositiveInt = 2
-    """The highest order l of the TFN's features."""
+    max_order: PositiveInt = 3
+    """The highest order l of spherical harmonics, for many_body and tfn."""
     steps: PositiveInt | None = 4000
     """Optimizer steps. Unless given, chosen from the data so that a run takes under ten minutes."""
     batch_size: PositiveInt = 8
@@ -114,7 +132,20 @@ class ForcesConfig(NetworkConfig):
     def _has_labels(self) -> Self:
         if not (self.energy_weight or self.force_weight):
             raise ValueError("energy_weight and force_weight are both 0. Make one positive.")
+        if self.reference_energies and not self.energy_weight:
+            raise ValueError(
+                "reference_energies needs energies to learn: make energy_weight positive."
+            )
         return self
+
+    @field_validator("reference_energies")
+    @classmethod
+    def _readable(cls, text: str) -> str:
+        _parse_references(text)
+        return text
+
+    def given_references(self) -> dict[int, float]:
+        return _parse_references(self.reference_energies)
 
     def own_labels(self) -> PotentialLabels:
         """How the training and test files are read."""
@@ -151,7 +182,30 @@ class ForcesConfig(NetworkConfig):
 
 def sized_defaults(model: str, edges: float, batch_size: int) -> dict[str, Any]:
     """A model's defaults for frames with this many edges. A batch size of 0 is chosen too."""
-    settings, batch_edges, run_edges = _MODELS[model]
+    settings, batch_edges, overhead, run_edges = _MODELS[model]
     batch_size = batch_size or min(max(round(batch_edges / edges), 1), 32)
-    steps = run_edges / (_OVERHEAD_EDGES + batch_size * edges)
+    steps = run_edges / (overhead + batch_size * edges)
     return {**settings, "batch_size": batch_size, "steps": max(int(round(steps, -2)), 100)}
+
+
+def finetuning_defaults(usual: Mapping[str, Any], frames: float) -> dict[str, Any]:
+    """A lower rate than the `usual` defaults have, and no more steps than the frames can use."""
+    lr = usual.get("lr", ForcesConfig.model_fields["lr"].default)
+    steps = min(usual["steps"], _FINETUNING_EPOCHS * frames / usual["batch_size"])
+    return {"lr": _FINETUNING_LR * lr, "steps": max(int(round(steps, -2)), 100)}
+
+
+def _parse_references(text: str) -> dict[int, float]:
+    """Read H=-13.6,O=-2035.6, or MACE's {1: -13.6, 8: -2035.6}."""
+    if _REFERENCE.sub("", text).strip(" \t\n,;{}"):
+        raise ValueError("give elements and energies in eV, as in H=-13.57,O=-2035.57")
+    energies: dict[int, float] = {}
+    for name, value in _REFERENCE.findall(text.replace("−", "-")):
+        symbols = require("ase.data", "atoms").chemical_symbols
+        known = {key: z for z, s in enumerate(symbols) if z for key in (str(z), s.casefold())}
+        if (z := known.get(name.casefold())) is None or z in energies:
+            raise ValueError(f"{name} is no element, or is given twice")
+        energies[z] = float(value)
+        if not math.isfinite(energies[z]):
+            raise ValueError(f"the energy of {name} is not finite")
+    return energies

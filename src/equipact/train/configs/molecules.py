@@ -24,12 +24,14 @@ MOLECULES, VALIDATED, TESTED = 130_831, 17_748, 13_083  # in the paper
 class MoleculeConfig(NetworkConfig):
     prediction_suffixes: ClassVar = STRUCTURE_SUFFIXES
 
-    model: Literal["egnn", "schnet", "tfn", "gnn"] = "schnet"
+    model: Literal["egnn", "schnet", "tfn", "many_body", "gnn"] = "schnet"
     """The graph network. Radial Field has no features, so it cannot tell elements apart."""
     cutoff: NonNegativeFloat = 5.0
     """Neighbour radius, in Å or in the file's unstated unit; 0 joins all atoms of a molecule."""
     radial: NonNegativeInt = 32
     """Radial basis functions; 0 gives EGNN the paper's bare d², and others their own default."""
+    max_order: PositiveInt = 2
+    """The highest order l of spherical harmonics, for many_body and tfn."""
     sum_divisor: PositiveFloat = 3.0
     """What summed messages are divided by."""
     gate: bool = False

@@ -1,6 +1,7 @@
 """Learn an interatomic potential from energies, forces and stress."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,8 +12,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from equipact.contracts import Contract
+from equipact.contracts.potential_presets import potential_md
 from equipact.data import Structure, read_structures
-from equipact.data.elements import composition, elements_of
+from equipact.data.elements import composition, elements_of, symbols_of
 from equipact.data.legacy import read_legacy
 from equipact.data.paths import Sources, paths_of
 from equipact.data.potential_labels import LABELS, PotentialLabels, label_like
@@ -20,16 +23,23 @@ from equipact.data.predictions import Row
 from equipact.data.units import Assumed, quantity_of, size_of, unit_in_name
 from equipact.errors import InputError
 from equipact.nn import periodic_graph
-from equipact.train.configs.forces import ForcesConfig, sized_defaults
-from equipact.train.datasets import GraphSet
+from equipact.train.configs.forces import ForcesConfig, finetuning_defaults, sized_defaults
+from equipact.train.datasets import GraphSet, with_neighbor_lists
 from equipact.train.metrics import Means
 from equipact.train.recipe import Batch, Data, Dataset, Metrics
+from equipact.train.recipes.forces_finetuning import Parent
 from equipact.train.recipes.forces_model import ForceField
-from equipact.train.recipes.property_model import fit_normalisation
+from equipact.train.recipes.forces_priors import (
+    describe_core,
+    describe_isolated,
+    fit_offsets,
+    reference_energies,
+)
 from equipact.train.recipes.structures import INPUTS, StructureRecipe
 from equipact.train.splits import split_structures
 from equipact.utils.notices import notify, without_repeats
 from equipact.utils.progress import track
+from equipact.utils.seeding import seeded
 
 SUSPECT_FORCE = 12.0  # eV/Å. Thermal motion gives 1 or 2, and the same in kcal/mol/Å about 25.
 METRIC_UNITS = {
@@ -54,14 +64,21 @@ class Forces(StructureRecipe[ForcesConfig]):
         first = itertools.islice(read_structures(config.data), _FRAMES_SIZED)
         frames = list(map(config.own_labels().in_angstrom, first))
         edges = max(_graph_size(frames, config)[1], 1.0)
-        return sized_defaults(
-            config.model, edges, config.batch_size if "batch_size" in given else 0
-        )
+        kept = Parent.open(config.finetune).settings() if config.finetune else {}
+        batch_size = config.batch_size if "batch_size" in given else 0
+        usual = sized_defaults(kept.get("model", config.model), edges, batch_size)
+        if not config.finetune:
+            return usual
+        count = config.samples or (len(frames) if len(frames) < _FRAMES_SIZED else math.inf)
+        return usual | kept | finetuning_defaults(usual, count)
 
     @classmethod
     def prepare(cls, config: ForcesConfig) -> Data:
         labels = config.own_labels()
-        stored = _without_lone_atoms(cls.read_own(config.data, config), config, labels)
+        parent = Parent.open(config.finetune) if config.finetune else None
+        if parent:
+            parent.check(config)
+        stored, lone = _apart_from_lone_atoms(cls.read_own(config.data, config), config, labels)
         frames, given = _converted(stored, config, labels), None
         if config.test:
             given = _without_lone_atoms(cls.read_own(config.test, config), config, labels)
@@ -79,11 +96,15 @@ class Forces(StructureRecipe[ForcesConfig]):
             "neighbours": edges / atoms,
             "units": METRIC_UNITS,
         }
+        if parent:
+            metadata["elements"] = sorted({*metadata["elements"], *parent.facts["elements"]})
+            metadata["periodic"] = metadata["periodic"] or parent.facts["periodic"]
+            metadata["neighbours"] = parent.facts["neighbours"]
         recipe = cls(config, metadata)
         train, validation, test = (recipe._dataset(split) for split in splits)
         _check_stress_was_found(config, train, stored[0])
-        metadata["normalisation"] = _normalisation(splits[0], train, config)
-        [scale] = metadata["normalisation"]["scale"]
+        references = reference_energies(lone, config, labels)
+        scale = _calibrate(recipe, metadata, splits[0], train, references, parent)
         unit = labels.unit(stored[0], "energy")
         is_guess = config.force_unit == "auto" and isinstance(unit, Assumed) and unit == "eV"
         if config.force_weight and scale > SUSPECT_FORCE and is_guess:
@@ -93,21 +114,47 @@ class Forces(StructureRecipe[ForcesConfig]):
             )
         return Data(train, validation or None, test or None, metadata)
 
-    def build_model(self) -> nn.Module:
+    def build_model(self) -> ForceField:
         config = self.config
         options: dict[str, dict[str, Any]] = {
             "tfn": {"max_order": config.max_order},
+            "many_body": {"max_order": config.max_order},
             "egnn": {"update_coordinates": True},
         }
+        neighbours = self.metadata["neighbours"]
+        # The many-body network's envelope gives distant neighbors little weight.
+        divisor = (
+            max(neighbours / 12, 3.0)
+            if config.model == "many_body"
+            else max(neighbours, 1.0) ** 0.5
+        )
         network = config.network(
-            outputs={"label": "scalar"},
+            outputs={"label": "scalar[atom]"},
             species=len(self.metadata["elements"]),
             cutoff=config.cutoff,
             radial=config.radial or None,
-            sum_divisor=max(self.metadata["neighbours"], 1.0) ** 0.5,
+            sum_divisor=divisor,
             **options.get(config.model, {}),
         )
         return ForceField(network, self.metadata)
+
+    def initialise(self, model: nn.Module) -> None:
+        if self.config.finetune:
+            assert isinstance(model, ForceField)
+            Parent.open(self.config.finetune).copy_weights(model)
+
+    def physical_audit(self, model: nn.Module, dataset: Dataset) -> tuple[Contract, Any] | None:
+        """`potential-md`, on the smallest of the first frames that have the most elements."""
+        assert isinstance(model, ForceField)
+        own = model.contract
+        if model.core is None or not own.group.has("translation"):
+            return None
+        frames = [dataset.batch(np.array([n])) for n in range(min(len(dataset), _FRAMES_SIZED))]
+        frame = min(frames, key=lambda f: (-len(f["z"].unique()), len(f["z"])))
+        contract = Contract(
+            own.group, inputs=own.inputs, outputs=own.outputs, claims=potential_md().claims
+        )
+        return contract, {key: frame[key] for key in INPUTS if key != "batch"}
 
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
         """Return the mean over frames of the errors' weighted norms, which no rotation changes."""
@@ -204,7 +251,7 @@ class Forces(StructureRecipe[ForcesConfig]):
     def _errors(self, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
         """Prediction minus label, and zero where a frame lacks the label."""
         stress = bool(batch["stress"].isfinite().any())
-        results = model(**{key: batch[key] for key in INPUTS}, stress=stress)
+        results = model(**self.inputs(batch), stress=stress)
         return {
             name: (value - batch[name].nan_to_num()) * batch[name].isfinite()
             for name, value in results.items()
@@ -229,7 +276,7 @@ class Forces(StructureRecipe[ForcesConfig]):
                 "stress": frame.info.get("stress", np.full((3, 3), np.nan))[None],
             }
             graphs.append(self.geometry(frame) | {k: torch.tensor(v) for k, v in labels.items()})
-        return GraphSet(graphs)
+        return with_neighbor_lists(graphs, self.config.cutoff)
 
 
 def _wanted(config: ForcesConfig) -> list[str]:
@@ -247,23 +294,27 @@ def _converted(
     ]
 
 
+def _apart_from_lone_atoms(
+    frames: list[Structure], config: ForcesConfig, labels: PotentialLabels
+) -> tuple[list[Structure], list[Structure]]:
+    """The frames to learn from, and the isolated atoms, which are energy references."""
+    kept: list[Structure] = []
+    lone: list[Structure] = []
+    for frame in frames:
+        as_crystal = frame.pbc.any() and config.legacy_reader
+        is_lone = not as_crystal and _is_lone_atom(labels.in_angstrom(frame), config)
+        (lone if is_lone else kept).append(frame)
+    if not kept:
+        raise InputError(f"{frames[0].path} holds only isolated atoms, which have no forces.")
+    return kept, lone
+
+
 def _without_lone_atoms(
     frames: list[Structure], config: ForcesConfig, labels: PotentialLabels
 ) -> list[Structure]:
-    """Leave out the isolated atoms that MACE and GAP want as energy references."""
-    kept = [
-        frame
-        for frame in frames
-        if (frame.pbc.any() and config.legacy_reader)
-        or not _is_lone_atom(labels.in_angstrom(frame), config)
-    ]
-    if not kept:
-        raise InputError(f"{frames[0].path} holds only isolated atoms, which have no forces.")
-    if len(kept) < len(frames):
-        notify(
-            f"{frames[0].path}: {len(frames) - len(kept)} isolated atom(s) were left out. "
-            "Each element's offset is fitted to the other frames, so their energies are not learnt."
-        )
+    kept, lone = _apart_from_lone_atoms(frames, config, labels)
+    if lone:
+        notify(f"{lone[0].path}: {len(lone)} isolated atom(s) were left out of the errors.")
     return kept
 
 
@@ -298,15 +349,44 @@ def _check_stress_was_found(config: ForcesConfig, train: GraphSet, first: Struct
         )
 
 
-def _normalisation(
-    frames: Sequence[Structure], train: GraphSet, config: ForcesConfig
-) -> dict[str, Any]:
-    """Fit each element's offset in float64, and scale the network to the size of the forces."""
-    elements = elements_of(frames)
+def _calibrate(
+    recipe: Forces,
+    metadata: dict[str, Any],
+    frames: Sequence[Structure],
+    train: GraphSet,
+    references: dict[int, float],
+    parent: Parent | None,
+) -> float:
+    """Add offsets, scale, core and isolated atoms to the metadata. Return the RMS force."""
+    config, elements = recipe.config, metadata["elements"]
+    counts = composition(frames, elements)
     energies = np.nan_to_num([graph["energy"].item() for graph in train.graphs])
-    offsets = np.ravel(fit_normalisation(frames, energies, elements, "scalar", "sum")["offsets"])
-    spread = (energies - composition(frames, elements) @ offsets) / [len(f.z) for f in frames]
+    offsets = fit_offsets(counts, energies, np.array([references.get(z, np.nan) for z in elements]))
+    spread = (energies - counts @ offsets) / counts.sum(1)
     if config.force_weight:
         spread = torch.cat([graph["forces"] for graph in train.graphs]).numpy()
-    scale = float(np.sqrt(np.square(spread).mean()))
-    return {"offsets": offsets[:, None].tolist(), "scale": [max(scale, 1e-3)]}
+    size = float(np.sqrt(np.square(spread).mean()))
+    scale = [max(size, 1e-3)]
+    if config.repulsion:
+        seen = parent.closest(elements, config.cutoff) if parent else None
+        metadata["core"] = describe_core(train, elements, config.cutoff, seen)
+    if parent:
+        # The new data may come from another method, whose energies have another zero.
+        scale = parent.facts["normalisation"]["scale"]
+        metadata["normalisation"] = {"offsets": [[0.0]] * len(elements), "scale": scale}
+        with seeded(config.seed):
+            chosen, missing = parent.unexplained(recipe.build_model().to(recipe.dtype), train)
+        start = parent.by_element(parent.facts["normalisation"]["offsets"], elements)
+        offsets = np.nan_to_num(start)
+        if config.energy_weight:
+            offsets = fit_offsets(counts[chosen], missing, start)
+        references = parent.references(elements, offsets - start) | references
+    metadata["normalisation"] = {"offsets": offsets[:, None].tolist(), "scale": scale}
+    if config.repulsion or references:
+        metadata["isolated"] = describe_isolated(metadata, references, config.cutoff)
+    if config.energy_weight and (unknown := [z for z in elements if z not in references]):
+        notify(
+            f"No isolated {', '.join(symbols_of(unknown))} is given, so atomization energies will "
+            "be arbitrary. To fix them, add frames of one atom or give --reference-energies."
+        )
+    return size

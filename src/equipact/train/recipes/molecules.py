@@ -17,7 +17,7 @@ from equipact.data.voigt import to_voigt
 from equipact.errors import InputError
 from equipact.train.configs.molecules import MoleculeConfig
 from equipact.train.configs.networks import MAX_FULL_GRAPH
-from equipact.train.datasets import GraphSet
+from equipact.train.datasets import GraphSet, with_neighbor_lists
 from equipact.train.metrics import Means
 from equipact.train.recipe import Batch, Data, Dataset, Metrics
 from equipact.train.recipes.property_model import PropertyModel, fit_normalisation
@@ -42,7 +42,10 @@ class MoleculeRecipe(StructureRecipe[MoleculeConfigT]):
     """What `property` and `qm9` share. They differ in how they read, label and split."""
 
     monitor = "mae"
-    model_defaults: ClassVar = {"tfn": {"features": 16, "layers": 3}}
+    model_defaults: ClassVar = {
+        "tfn": {"features": 16, "layers": 3},
+        "many_body": {"features": 32, "layers": 2, "radial": 12},
+    }
 
     @cached_property
     def notices(self) -> Notices:
@@ -106,14 +109,13 @@ class MoleculeRecipe(StructureRecipe[MoleculeConfigT]):
             cutoff=config.cutoff or None,
             radial=config.radial or None,
             **({"gate": config.gate} if config.model == "egnn" else {}),
+            **({"max_order": config.max_order} if config.model in ("tfn", "many_body") else {}),
         )
         return PropertyModel(network, facts)
 
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
         """Return the mean length of the scaled error: L1 for a scalar, and isotropic otherwise."""
-        error = (model(**self.audit_example(batch)) - batch["label"]).reshape(
-            len(batch["label"]), -1
-        )
+        error = (model(**self.inputs(batch)) - batch["label"]).reshape(len(batch["label"]), -1)
         if self.metadata["law"] == "voigt":
             error = torch.cat([error, error[:, 3:]], dim=1)  # Each shear stands for two entries.
             scale = model.get_buffer("scale")[0]
@@ -128,7 +130,7 @@ class MoleculeRecipe(StructureRecipe[MoleculeConfigT]):
     def measure(self, model: nn.Module, batches: Iterable[Batch]) -> Metrics:
         means = Means()
         for batch in batches:
-            error = model(**self.audit_example(batch)) - batch["label"]
+            error = model(**self.inputs(batch)) - batch["label"]
             means.add(mae=error.abs(), rmse=error.square())
         metrics = means.result()
         return {**metrics, "rmse": metrics["rmse"] ** 0.5}
@@ -137,7 +139,8 @@ class MoleculeRecipe(StructureRecipe[MoleculeConfigT]):
         return self.labelled_set(self.read_other(path))
 
     def labelled_set(self, structures: Iterable[Structure]) -> GraphSet:
-        return GraphSet(list(map(self._labelled, track(structures, "Preparing frames"))))
+        graphs = list(map(self._labelled, track(structures, "Preparing frames")))
+        return with_neighbor_lists(graphs, self.config.cutoff)
 
     def rows(self, model: nn.Module, batch: Batch, frames: Sequence[Structure]) -> Iterator[Row]:
         target, owners = self.metadata["target"], batch["batch"].cpu().numpy()

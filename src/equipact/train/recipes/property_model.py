@@ -79,7 +79,27 @@ class PropertyModel(nn.Module):
         batch: Tensor | None = None,
         cell: Tensor | None = None,
         pbc: Tensor | None = None,
+        *,
+        edge_index: Tensor | None = None,
+        shifts: Tensor | None = None,
     ) -> Tensor:
+        species = self.species_of(z, pos)
+        batch = torch.zeros_like(species) if batch is None else batch
+        graph = {"cell": cell, "pbc": pbc, "edge_index": edge_index, "shifts": shifts}
+        learnt = self.network(pos, z=species, batch=batch, **graph)["label"]
+        offsets = self.offsets[species]
+        if self.pool != "none":
+            offsets = offsets.new_zeros(len(learnt), len(self.scale)).index_add(0, batch, offsets)
+            offsets = offsets if self.pool in EXTENSIVE else offsets / batch.bincount()[:, None]
+        result: Tensor = offsets + self.scale * learnt.reshape(offsets.shape)
+        return result.reshape(-1, *self.shape)
+
+    def species_of(self, z: Tensor, pos: Tensor) -> Tensor:
+        """Each atom's place among the model's elements."""
+        if z.shape != pos.shape[:1]:
+            raise InputError(
+                f"z needs one atomic number for each of {len(pos)} atoms, got {tuple(z.shape)}."
+            )
         z = z.long()
         species = self.species[z.clamp(0, LAST_ELEMENT)]
         if (unseen := (species < 0) | (z > LAST_ELEMENT)).any():
@@ -87,11 +107,4 @@ class PropertyModel(nn.Module):
                 f"z contains atomic number {int(z[unseen][0])}, which the training set does not. "
                 f"The model knows {', '.join(symbols_of(self.elements))}."
             )
-        batch = torch.zeros_like(z) if batch is None else batch
-        learnt = self.network(pos, z=species, batch=batch, cell=cell, pbc=pbc)["label"]
-        offsets = self.offsets[species]
-        if self.pool != "none":
-            offsets = offsets.new_zeros(len(learnt), len(self.scale)).index_add(0, batch, offsets)
-            offsets = offsets if self.pool in EXTENSIVE else offsets / batch.bincount()[:, None]
-        result: Tensor = offsets + self.scale * learnt.reshape(offsets.shape)
-        return result.reshape(-1, *self.shape)
+        return species

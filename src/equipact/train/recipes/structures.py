@@ -20,7 +20,7 @@ from equipact.data.units import conversion
 from equipact.errors import InputError
 from equipact.train.batches import device_of, to_device
 from equipact.train.config import Config
-from equipact.train.datasets import join_graphs
+from equipact.train.datasets import NEIGHBOR_LIST, join_graphs
 from equipact.train.recipe import Batch, ConfigT, Recipe
 from equipact.utils.notices import notify, without_repeats
 from equipact.utils.progress import track
@@ -104,6 +104,10 @@ class StructureRecipe(Recipe[ConfigT]):
             "cell": torch.tensor(structure.cell[None], dtype=self.dtype),
             "pbc": torch.from_numpy(structure.pbc[None]),
         }
+
+    def inputs(self, batch: Batch) -> Batch:
+        """The model's arguments, with the neighbor list if the data set has kept one."""
+        return {key: batch[key] for key in (*INPUTS, *NEIGHBOR_LIST) if key in batch}
 
     def audit_example(self, batch: Batch) -> Any:
         periodic = self.metadata.get("periodic") or batch["pbc"].any()

@@ -1,0 +1,98 @@
+"""Starting a potential from another run's weights, on new data and new elements."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from equipact.errors import InputError, require
+from equipact.train.configs.forces import ForcesConfig
+from equipact.train.datasets import GraphSet
+from equipact.train.recipes.forces_model import ForceField
+from equipact.train.run import Run, open_run
+
+ARCHITECTURE = ("model", "features", "layers", "cutoff", "radial", "max_order")
+_EMBEDDING = "embed_z.weight"
+_FRAMES_PREDICTED = 200
+_SAME_METHOD = 0.1  # eV for each atom. Two methods' total energies differ by much more.
+
+
+@dataclass(frozen=True)
+class Parent:
+    """The run that `--finetune` names."""
+
+    run: Run
+
+    @staticmethod
+    def open(folder: Path) -> "Parent":
+        run = open_run(folder)
+        if run.recipe_name != "forces":
+            raise InputError(
+                f"--finetune: {folder} is a run of {run.recipe_name}. Give a run of forces."
+            )
+        return Parent(run)
+
+    @property
+    def facts(self) -> Mapping[str, Any]:
+        return self.run.metadata
+
+    def settings(self) -> dict[str, Any]:
+        return self.run.config.model_dump(include={*ARCHITECTURE, "repulsion"})
+
+    def check(self, config: ForcesConfig) -> None:
+        for name in ARCHITECTURE:
+            if (own := self.settings()[name]) != getattr(config, name):
+                raise InputError(
+                    f"--finetune keeps the network of {self.run.folder}, whose {name} is {own}. "
+                    f"Leave out --{name.replace('_', '-')}, or train from nothing."
+                )
+
+    def by_element(self, values: Any, elements: list[int]) -> np.ndarray:
+        """The parent's value for each of `elements`, and NaN for the new ones."""
+        known = dict(zip(self.facts["elements"], np.ravel(values), strict=True))
+        return np.array([known.get(z, np.nan) for z in elements])
+
+    def references(self, elements: list[int], moved: np.ndarray) -> dict[int, float]:
+        """The parent's reference energies, unless the offsets have `moved` to another method's."""
+        isolated = self.facts.get("isolated")
+        # A new element's offset, which is NaN here, could hide such a move.
+        if not isolated or not np.abs(moved).max() <= _SAME_METHOD:
+            return {}
+        energies = dict(zip(elements, self.by_element(isolated["energies"], elements), strict=True))
+        return {z: float(energies[z]) for z in isolated["known"]}
+
+    def closest(self, elements: list[int], cutoff: float) -> np.ndarray:
+        """The closest approach of each pair in the parent's data."""
+        table = np.full((len(elements), len(elements)), cutoff)
+        if "core" in self.facts:
+            places = np.searchsorted(elements, self.facts["elements"])
+            table[np.ix_(places, places)] = self.facts["core"]["closest"]
+        return table
+
+    def copy_weights(self, model: ForceField) -> None:
+        """A new element starts as the known one of the nearest covalent radius."""
+        source: Any = self.run.load_model()
+        weights, known = source.energy.network.state_dict(), self.facts["elements"]
+        radii = require("ase.data", "atoms").covalent_radii
+        rows = [
+            known.index(z) if z in known else int(np.abs(radii[known] - radii[z]).argmin())
+            for z in model.elements
+        ]
+        model.energy.network.load_state_dict(weights | {_EMBEDDING: weights[_EMBEDDING][rows]})
+
+    @torch.no_grad()
+    def unexplained(self, model: ForceField, train: GraphSet) -> tuple[np.ndarray, np.ndarray]:
+        """Some frames, and their energies less what the parent's weights give in `model`."""
+        self.copy_weights(model)
+        frames = np.arange(0, len(train), len(train) // _FRAMES_PREDICTED + 1)
+        # A rare element needs its offset too.
+        firsts = {z: n for n, graph in enumerate(train.graphs) for z in graph["z"].tolist()}
+        frames = np.union1d(frames, list(firsts.values()))
+        missing = []
+        for graph in (train.graphs[n] for n in frames):
+            found = model.eval()(graph["pos"], graph["z"], None, graph["cell"], graph["pbc"])
+            missing.append((graph["energy"] - found["energy"]).item())
+        return frames, np.array(missing)
