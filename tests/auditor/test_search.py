@@ -230,3 +230,40 @@ def test_an_error_too_small_to_judge_in_float32_is_listed():
     report = audit(model, eq.Contract("O(3)", "vector", "vector"), pos)
     assert report.verdict == "holds"
     assert any("with a vector on an axis" in line for line in report.untested)
+
+
+def test_a_model_that_raises_with_a_bond_on_an_axis_does_not_pass():
+    def framed(offsets):
+        across = offsets[..., :2].norm(dim=-1) + torch.eye(len(offsets))
+        assert across.min() > 1e-6, "a bond is along z"
+        return offsets
+
+    assert rotation_error(pair_field(framed), cloud()) < 1e-12
+    report = eq.audit(pair_field(framed), FIELD, cloud())
+    assert report.verdict == "inconclusive"
+    assert "a bond is along z" in report.reason
+    assert "a bond is along z" in " ".join(str(report).split())
+
+
+@pytest.mark.parametrize(("raises", "text"), [(True, "too close"), (False, "not finite")])
+def test_a_variation_that_the_model_cannot_take_is_listed(raises, text):
+    def fragile(offsets):
+        lengths = offsets.norm(dim=-1, keepdim=True)
+        close = (lengths > 0) & (lengths < 0.6)
+        assert not (raises and close.any()), "too close"
+        return offsets.where(~close, torch.nan)
+
+    report = audit(pair_field(fragile))
+    assert report.verdict == "holds"
+    assert any("close pair" in line and text in line for line in report.untested)
+
+
+@pytest.mark.parametrize(("leaks", "verdict"), [(0.1, "broken"), (0, "approximate")])
+def test_a_tolerance_for_a_small_error_does_not_hide_a_leak(leaks, verdict):
+    centred, example = centring(leaks)
+
+    def model(pos, batch):
+        return centred(pos, batch) * torch.tensor([1, 1, 1.0001])
+
+    contract = eq.Contract("E(3)", BATCH, "vector[n]")
+    assert audit(model, contract, example, tolerance=1e-3).verdict == verdict

@@ -1,7 +1,7 @@
 """Testing a model against a contract, and finding where and why it fails.
 
-Start at `pipeline.audit`. Its stages are the folders runner, verdicts, claims and diagnosis,
-and then `assemble`.
+Start at `pipeline.audit`. Its stages are the folders runner, verdicts, search, claims and
+diagnosis, and then `assemble`.
 """
 
 from equipact.auditor.discovery import Discovery, discover

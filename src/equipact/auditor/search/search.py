@@ -29,6 +29,7 @@ from equipact.auditor.verdicts.findings import (
     examine_in_one_setting,
 )
 from equipact.auditor.verdicts.offgrid import is_off_grid
+from equipact.auditor.verdicts.rounding import Rounding
 from equipact.errors import EquipactError, ModelError
 from equipact.groups import Element, Factor, Probe
 from equipact.groups.factor import FactorKind
@@ -48,15 +49,17 @@ def search(example: ExampleResult, coverage: Coverage, calls_so_far: int) -> Non
 
 class _Search:
     def __init__(self, example: ExampleResult, coverage: Coverage, calls_so_far: int) -> None:
-        self.example, self.coverage = example, coverage
+        self.example, self.coverage, self.number = example, coverage, example.findings[0].example
         self.baseline = baseline = example.most_precise()
         self.runner, self.inputs = baseline.runner, baseline.inputs
         self.last_call = self.runner.calls + int(_SHARE_OF_CALLS * calls_so_far)
         self.probes = [p for p in example.probes if not is_off_grid(self.inputs, p.element)]
         self.probes = [p for p in self.probes if not p.element.rewrite]
-        # An output that is known to be inexact has nothing more to show.
-        exact = [f for f in example.findings if not f.factor.off_grid and not f.vacuous]
-        self.outputs = {f.output for f in exact} - {f.output for f in exact if f.verdict != "holds"}
+        known = [f for f in example.findings if not f.factor.off_grid and not f.vacuous]
+        undecided = {f.output for f in known if f.verdict == "inconclusive"}
+        self.outputs = {f.output for f in known} - undecided
+        # These are within the user's tolerance, which was set for inputs like the example.
+        self.inexact = {f.output for f in known if f.verdict == "approximate"} - undecided
         self.watch: Watch | None = coverage.watch
 
     def run(self) -> None:
@@ -68,12 +71,15 @@ class _Search:
             if self.runner.calls + calls > self.last_call:
                 skipped.append(what)
                 continue
-            found: list[Finding] = []
-            with suppress(EquipactError):  # our input, not the user's: it may be outside the domain
+            try:
                 found = experiment()
-            if found:
-                self.example.findings += found
+            except EquipactError as error:  # our input may be outside the model's domain
+                self.example.untested.append(f"{what.capitalize()}: {_raised(error)}.")
+                continue
+            self.example.findings += found
+            if any(finding.verdict != "approximate" for finding in found):
                 return
+            self.inexact |= {finding.output for finding in found}
         if skipped:
             self.example.untested.append(f"To spare calls: {'; '.join(dict.fromkeys(skipped))}.")
 
@@ -112,7 +118,8 @@ class _Search:
         for g in poses.aligning(inputs):
             yield "a bond on an axis", 1, partial(self._try_element, g, "rotation")
         for name in VARIATIONS:
-            applies = name != SOME_GRAPHS or self._can_move_graphs_apart()
+            exact = self.outputs - self.inexact
+            applies = self._can_move_graphs_apart() if name == SOME_GRAPHS else exact
             if applies and (varied := vary(inputs, name, seed)) is not None:
                 yield f"the example {name}", 2, partial(self._try_variation, varied, name)
         if translates and max(self.baseline.eps.values()) <= EPS64:
@@ -146,9 +153,17 @@ class _Search:
 
     def _try_element(self, g: Element, kind: FactorKind) -> list[Finding]:
         probe = Probe(Factor(kind), replace(g, group=self.baseline.group))
-        errors = self.baseline.trial(probe.element, probe.factor, self.watch).errors
-        if all(errors[name].defect <= self._least(name, g) for name in self.outputs):
-            for name in sorted(self.outputs):
+        try:
+            errors = self.baseline.trial(probe.element, probe.factor, self.watch).errors
+        except ModelError as error:
+            if kind != "rotation":  # a far translation may leave the model's box
+                raise
+            reason = f"After a {probe.element.describe()}, {_raised(error)}."
+            found = Finding(probe.factor, "", "inconclusive", Rounding(self.baseline), ())
+            found = replace(found, cause="degenerate", reason=reason, example=self.number)
+            return [replace(found, output=name) for name in sorted(self.outputs)]
+        if all(self._passes(n, errors[n].defect, errors[n].largest, g) for n in self.outputs):
+            for name in sorted(self.outputs - self.inexact):
                 if kind == "rotation" and errors[name].defect > math.sqrt(self.baseline.eps[name]):
                     self.example.untested.append(
                         f"Whether an error of {errors[name].defect:.0e} in {name}, with a vector "
@@ -168,15 +183,21 @@ class _Search:
         errors = residuals(baseline.expected(g, before, varied), after)
 
         def is_clear(output: str) -> bool:
+            if (error := errors[output]) is None or not error.numel():
+                return error is None
+            if not error.isfinite().all():
+                self.example.untested.append(f"The example {name}: {output} is not finite there.")
+                return False
             size = max(self.baseline.size[output], before[output].size(baseline.group))
-            error = errors[output]
-            return error is None or norm(error) > self._least(output, g) * size
+            return not self._passes(output, norm(error) / (size or 1), float(error.abs().max()), g)
 
-        if not any(map(is_clear, self.outputs & errors.keys())):
+        outputs = (self.outputs if varied.moving else self.outputs - self.inexact) & errors.keys()
+        if not (failing := set(filter(is_clear, sorted(outputs)))):
             return []
         few = [p for ours in by_factor(probes).values() for p in (*ours[:1], *ours[1:][-2:])]
         baseline = Baseline(self.runner, varied, self.baseline.setting)
         found = self._confirmed(baseline, few, ("broken", "approximate"))
+        found = [finding for finding in found if finding.output in failing]
         if found:
             self.example.notes.append(f"The example itself passes, but not the example {name}.")
         return [replace(finding, nearby=True, variation=name) for finding in found]
@@ -186,11 +207,16 @@ class _Search:
     ) -> list[Finding]:
         """The failures that rounding does not explain, and that are too large for a cusp."""
         return [
-            replace(f, example=self.example.findings[0].example)
+            replace(f, example=self.number)
             for f in self.example.tolerated(examine_in_one_setting(baseline, probes))
             if f.output in self.outputs and f.verdict in verdicts and not f.vacuous
             if f.cause != "rounding" and not f.defect <= self._least(f.output, f.trials[-1].element)
         ]
+
+    def _passes(self, output: str, defect: float, largest: float, g: Element) -> bool:
+        tolerance = self.example.tolerances.get(output) if output in self.inexact else None
+        tolerated = tolerance is not None and tolerance.accepts(defect, largest)
+        return tolerated or defect <= self._least(output, g)
 
     def _least(self, output: str, g: Element) -> float:
         """The smallest defect that counts on an input or in a pose of our own making."""
@@ -215,3 +241,7 @@ class _Search:
         if len(last) > 1:
             found.append(Probe(Factor("combined"), reduce(operator.matmul, last)))
         return found
+
+
+def _raised(error: EquipactError) -> str:
+    return f"the model raised {error.__cause__ or error!r:.80}"
