@@ -53,10 +53,12 @@ def _at_distance(potential: PotentialUnderTest, distance: float) -> list[Mismatc
     whole, species = potential.reference, potential.layout.species[potential.reference.source]
     rarest = int(np.bincount(species)[species].argmin())
     first = whole.cluster(_SIZES[0])
-    second = whole.cluster(min(_SIZES[1], len(first) - 1 or 1), rarest).strained(
-        _STRETCH * np.eye(3)
-    )
-    second = second.displaced(np.array([first.positions[:, 0].max() + distance, 0, 0]))
+    second = whole.cluster(min(_SIZES[1], len(first) - 1 or 1), rarest)
+    # Three atoms are flat. Across x, they lose nothing to the rounding of their large x.
+    offsets = second.positions - second.positions.mean(0)
+    flat = (1 + _STRETCH) * offsets @ np.linalg.svd(offsets)[2][::-1].T
+    corner = np.array([first.positions[:, 0].max() + distance, 1, 1])
+    second = replace(second, positions=flat - flat.min(0) + corner)
     side = (first + second).positions.max() + distance
     structures = [part.in_box(side) for part in (first, second, first + second)]
     test = f"two fragments {distance:g} Å apart"

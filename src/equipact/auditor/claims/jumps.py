@@ -6,6 +6,7 @@ continuous fades.
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
@@ -28,10 +29,11 @@ from equipact.laws.arrays import EPS32, EPS64
 _STENCIL = 6  # points, which cancel polynomials up to the fourth degree
 _SHORT_STENCIL, _CROWDED = 3, 0.02  # a coarser estimate and its weight, for jumps close together
 _WIDTHS = {False: 1e-6, True: 2e-5}  # Å: the narrowest interval, in double and single precision
-_PERSISTS = 0.7  # of an estimate, after halving. That of a kink halves
+_FADED = 12  # a kink's estimate halves with its interval; that of many jumps stops at one's size
+_TRAIL, _MOST_HALVINGS = 3, 32
 _STEEP_ULPS = 50  # a steep wall multiplies the rounding of a distance
 _AROUND = np.array([-3.7, -2.5, -1.4, -0.5, 0.5, 1.4, 2.5, 3.7])  # in widths, to confirm a jump
-_MOST_CALLS = 40  # beyond the budget, to follow a jump to its end
+_MOST_JUMPS = 2  # the roughest place is the largest jump, so one more is a margin
 
 
 class PathScan:
@@ -49,6 +51,7 @@ class PathScan:
     ) -> None:
         self.potential, self.path, self.typical = potential, path, typical
         self.structures: dict[float, Structure] = {}
+        self.settled: list[float] = []
         self.outputs = [potential.require_energy(), *filter(None, [potential.names.get("forces")])]
         claims = potential.baseline.inputs.contract.claims
         self.has_gradient = fixed_cell and len(self.outputs) > 1 and "conservative" in claims
@@ -71,29 +74,19 @@ class PathScan:
         return row
 
     def jumps(self, grid: Iterable[float], budget: int) -> Iterator[tuple[float, list[Mismatch]]]:
-        """Each jump's place and size. `budget` calls go to intervals that turn out smooth."""
+        """Each jump's place and size. `budget` calls first refine the grid where it looks rough."""
         for place in grid:
             self.sample(float(place))
-        settled: list[float] = []
-        last, calls = 0.0, 0
-        while calls < budget + _MOST_CALLS:
-            places = np.array(sorted(self.structures))
-            scores = self._scores(places)
-            for place in settled:
-                scores[np.abs(places[:-1] - place) < 8 * _AROUND[-1] * self.width] = 0
-            i = int(scores.argmax())
-            if not scores[i] or (calls >= budget and scores[i] < _PERSISTS * last):
+        for _ in range(budget):
+            score, low, high = self._roughest()
+            if score and high - low > self.width:
+                self.sample((low + high) / 2)
+        for _ in range(_MOST_JUMPS):
+            if (place := self._follow()) is None:
                 return
-            middle = float(places[i] + places[i + 1]) / 2
-            if places[i + 1] - places[i] > self.width:
-                self.sample(middle)
-                # Past the budget, a steady fall by this factor is a kink too.
-                last, calls = max(scores[i], last * (calls >= budget)), calls + 1
-                continue
-            settled.append(middle)
-            calls += len(_AROUND)
-            if found := [mismatch for mismatch in self._confirm(middle) if mismatch.fails]:
-                yield middle, found
+            self.settled.append(place)
+            if found := [mismatch for mismatch in self._confirm(place) if mismatch.fails]:
+                yield place, found
 
     def no_jump(self) -> list[Mismatch]:
         """What a scan that found nothing has shown."""
@@ -107,6 +100,32 @@ class PathScan:
         shown = forces.tolist() if len(self.outputs) > 1 else None
         curve = Curve("", places, (rows[:, 0] - rows[-1, 0]).tolist(), shown)
         return Scan(title, axis, (curve,), tuple(marks))
+
+    def _follow(self) -> float | None:
+        """The place on which the roughest interval closes in, unless its roughness fades.
+
+        The search stays within its last few intervals, or among many jumps it would follow none.
+        """
+        first, low, high = self._roughest()
+        score, trail = first, deque[tuple[float, float]](maxlen=_TRAIL)
+        for _ in range(_MOST_HALVINGS):
+            if score <= first / _FADED:
+                return None
+            if high - low <= self.width:
+                break
+            self.sample((low + high) / 2)
+            trail.append((low, high))
+            score, low, high = self._roughest(np.min(trail), np.max(trail))
+        return (low + high) / 2
+
+    def _roughest(self, start: float = -np.inf, end: float = np.inf) -> tuple[float, float, float]:
+        """The score and the ends of the interval that looks most like a jump, within a range."""
+        places = np.array(sorted(self.structures))
+        scores = np.where((places[:-1] >= start) & (places[1:] <= end), self._scores(places), -1)
+        for place in self.settled:
+            scores[np.abs(places[:-1] - place) < 8 * _AROUND[-1] * self.width] = -1
+        i = int(scores.argmax())
+        return max(float(scores[i]), 0.0), float(places[i]), float(places[i + 1])
 
     def _scores(self, places: Array) -> Array:
         """For each interval, the jump that it seems to hold, relative to the output's size."""
