@@ -128,7 +128,10 @@ def _check(name: str, potentials: Sequence[PotentialUnderTest]) -> Iterator[Outc
             statement = next((text for text in CLAIMS[name] if text not in made), CLAIMS[name][0])
             found.append(Claim(statement, "inconclusive", None, f"{remedy!s:.300}", claim=name))
         yield from found
-        if any(isinstance(outcome, Claim) and outcome.verdict == "broken" for outcome in found):
+        verdicts = {outcome.verdict for outcome in found if isinstance(outcome, Claim)}
+        if verdicts == {"holds"}:
+            potential.verified.add(name)
+        if "broken" in verdicts:
             return
 
 

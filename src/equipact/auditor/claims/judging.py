@@ -33,6 +33,7 @@ class Mismatch:
         floor: The error in any entry that rounding explains.
         test: What was done, in words.
         remedy: What it means, and what to do if it is a failure.
+        kind: What to call the residual.
     """
 
     output: str
@@ -42,6 +43,7 @@ class Mismatch:
     structures: Sequence[Structure]
     test: str
     remedy: str = ""
+    kind: str = "error"
 
     @property
     def largest(self) -> float:
@@ -104,7 +106,7 @@ def conclude(
     if failures:
         witness = _witness(potential, statement, worst)
         amount = f"{worst.largest:.3g} {unit or ''}".strip()
-        detail = f"For {worst.test}, {short_name(worst.output)} is off by {amount}. "
+        detail = f"For {worst.test}, the {worst.kind} in {short_name(worst.output)} is {amount}. "
         detail += worst.remedy if beyond else f"Within {potential.tolerances[worst.output]}."
     return Claim(
         statement,

@@ -53,8 +53,7 @@ class PathScan:
         self.structures: dict[float, Structure] = {}
         self.settled: list[float] = []
         self.outputs = [potential.require_energy(), *filter(None, [potential.names.get("forces")])]
-        claims = potential.baseline.inputs.contract.claims
-        self.has_gradient = fixed_cell and len(self.outputs) > 1 and "conservative" in claims
+        self.has_gradient = fixed_cell and "conservative" in potential.verified
         self.single = is_single_precision(potential, typical)
         self.width = _WIDTHS[self.single]
         self.sizes = [potential.size(name, typical) for name in self.outputs]
@@ -79,8 +78,9 @@ class PathScan:
             self.sample(float(place))
         for _ in range(budget):
             score, low, high = self._roughest()
-            if score and high - low > self.width:
-                self.sample((low + high) / 2)
+            if not score or high - low <= self.width:
+                break
+            self.sample((low + high) / 2)
         for _ in range(_MOST_JUMPS):
             if (place := self._follow()) is None:
                 return
@@ -157,7 +157,7 @@ class PathScan:
             steps = deviations(places, part)
             floor = max(floor, MARGIN / 2 * np.delete(steps, middle - 1).max())
             if steps[middle - 1] > floor + storage_error(self.potential, name, sides[0]):
-                yield Mismatch(name, found[name], size, floor, sides, "")
+                yield Mismatch(name, found[name], size, floor, sides, "", kind="jump")
 
 
 def across(potential: PotentialUnderTest, sides: Iterable[Structure]) -> Values:

@@ -65,6 +65,7 @@ class PotentialUnderTest:
         self.layout = Layout(baseline.inputs)
         self.example = self.layout.example
         self.scatters: dict[Structure, dict[str, float]] = {}
+        self.verified: set[str] = set()  # the claims that have held on this example so far
         self._done = set() if done is None else done
         self._values: dict[Structure, Values] = {}
 

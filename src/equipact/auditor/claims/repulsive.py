@@ -82,12 +82,12 @@ class _PairScan:
             if self._push(structure) < 0
         ][:2]
         for pair in candidates:
-            if (fall := self._mismatch(pair, "falls")).fails:
+            if (fall := self._mismatch(pair, "fall")).fails:
                 return fall
         name, last = potential.require_energy(), inner[-2:]
         # Coarse rounding can make a gentle rise look flat, but it leaves the force as it is.
         if energies[-1] == energies[-2] < np.inf and not self._push(last[-1]):
-            return replace(self._mismatch(last, "is flat"), floor=0.0)
+            return replace(self._mismatch(last, "missing rise"), floor=0.0)
         size = float(np.ptp(energies[np.isfinite(energies)]))
         return Mismatch(name, np.zeros(1), size, storage_error(potential, name, inner[0]), (), "")
 
@@ -112,9 +112,9 @@ class _PairScan:
         forces = self.potential.forces(structure)
         return float(forces[1, 0] - forces[0, 0]) / 2
 
-    def _mismatch(self, pair: Sequence[Structure], how: str) -> Mismatch:
+    def _mismatch(self, pair: Sequence[Structure], kind: str) -> Mismatch:
         start, end = map(_distance, pair)
-        test = f"{self.name} pressed from {start:.2f} to {end:.2f} Å, where its energy {how}"
+        test = f"{self.name} pressed from {start:.2f} to {end:.2f} Å"
         fall = self.potential.energy(pair[0]) - self.potential.energy(pair[1])
         name = self.potential.require_energy()
         (found,) = compare(self.potential, pair, {name: np.array(max(fall, 0))}, test, _REMEDY)
@@ -127,6 +127,7 @@ class _PairScan:
             found,
             residual=shortfall if fall > found.floor or not fall else 0 * shortfall,
             size=size,
+            kind=kind,
         )
 
 

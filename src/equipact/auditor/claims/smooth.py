@@ -17,7 +17,7 @@ from equipact.groups.element import Array
 
 (CONTINUOUS,) = CLAIMS["smooth"]
 _REMEDY = (
-    "It is a jump, at which dynamics gains or loses energy. Take every term and its slope to zero "
+    "Dynamics gains or loses energy there. Take every term and its slope to zero "
     "with an envelope before its cutoff, and keep every neighbor within it."
 )
 _CLOSEST = 0.7  # Å, or bonds if that is less. Closer pairs are left to the claim `repulsive`
