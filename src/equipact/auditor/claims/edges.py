@@ -18,41 +18,47 @@ def jump_estimates(places: Array, values: Array, noise: Array, stencil: int) -> 
     >>> jump_estimates(places, values, 0 * values, 4).round(6).nonzero()[0]
     array([5])
     """
-    estimates: list[list[Array]] = [[] for _ in places[1:]]
-    for start in range(len(places) - stencil + 1):
-        window = slice(start, start + stencil)
-        weights = 1 / (places[window, None] - places[window] + np.eye(stencil)).prod(1)
-        difference = weights @ (values[window] - values[start + stencil // 2])
-        clear = np.sign(difference) * (np.abs(difference) - np.abs(weights) @ noise[window]).clip(0)
-        for i in range(stencil - 1):
-            estimates[start + i].append(clear / weights[i + 1 :].sum())
-    agreed = np.zeros((len(estimates), values.shape[1]))
-    for i, found in enumerate(estimates):
-        if len(found) > 1:
-            agreed[i] = np.min(found, 0).clip(0) - np.max(found, 0).clip(max=0)
+    if len(places) <= stencil:
+        return np.zeros((len(places) - 1, values.shape[1]))
+    at, rows, errors = (sliding_window_view(part, stencil, 0) for part in (places, values, noise))
+    weights = 1 / (at[:, :, None] - at[:, None] + np.eye(stencil)).prod(2)
+    difference = np.einsum("wk,wek->we", weights, rows - rows[:, :, stencil // 2, None])
+    blur = np.einsum("wk,wek->we", np.abs(weights), errors)
+    clear = np.sign(difference) * (np.abs(difference) - blur).clip(0)
+    unit_steps = weights[:, :0:-1].cumsum(1)[:, ::-1]
+    lowest = np.full((len(places) - 1, values.shape[1]), np.inf)
+    highest = -lowest
+    for offset in range(stencil - 1):
+        found, held = clear / unit_steps[:, offset, None], slice(offset, offset + len(at))
+        lowest[held], highest[held] = np.fmin(lowest[held], found), np.fmax(highest[held], found)
+    agreed = lowest.clip(0) - highest.clip(max=0)
+    agreed[[0, -1]] = 0  # only one stencil holds these
     return agreed
 
 
-def unexplained_rises(places: Array, values: Array, slopes: Array) -> Array:
+def unexplained_rises(places: Array, values: Array, slopes: Array, stencil: int) -> Array:
     """How far each interval's rise is from the integral of the slopes, (samples - 1,).
 
-    The slopes are interpolated through six samples, and the difference from four is taken off as
-    the rule's own error. This shows far smaller jumps than the values alone do.
+    The slopes are interpolated through `stencil` samples, and the difference from two fewer is
+    taken off as the rule's own error. This shows far smaller jumps than the values alone do.
+
+    >>> places = np.arange(12.0)
+    >>> unexplained_rises(places, places**3 + 0.5 * (places > 5), 3 * places**2, 6).round(6)[4:7]
+    array([0. , 0.5, 0. ])
     """
-    found = np.zeros(len(places) - 1)
-    for start, window in enumerate(sliding_window_view(places, 6) if len(places) >= 6 else ()):
-        i = start + 2
-        fine = _integral(window, slopes[start : start + 6])
-        coarse = _integral(window[1:-1], slopes[start + 1 : start + 5])
-        found[i] = abs(values[i + 1] - values[i] - fine) - 2 * abs(fine - coarse)
-    return found.clip(0)
+    if len(places) < stencil:
+        return np.zeros(len(places) - 1)
+    fine, coarse = (_integrals(places, slopes, points) for points in (stencil, stencil - 2))
+    return np.asarray((np.abs(np.diff(values) - fine) - 2 * np.abs(fine - coarse)).clip(0))
 
 
-def _integral(places: Array, slopes: Array) -> float:
-    """Over the middle interval, of the polynomial through all samples, by Gauss's rule."""
-    low, high = places[len(places) // 2 - 1 : len(places) // 2 + 1]
-    nodes = (low + high) / 2 + (high - low) / 2 * np.array([-(0.6**0.5), 0, 0.6**0.5])
-    others = ~np.eye(len(places), dtype=bool)
-    above = np.where(others, (nodes[:, None] - places)[:, None], 1).prod(2)
-    basis = above / np.where(others, places[:, None] - places, 1).prod(1)
-    return float((high - low) * np.array([5, 8, 5]) / 18 @ basis @ slopes)
+def _integrals(places: Array, slopes: Array, stencil: int) -> Array:
+    """Over each interval, of the polynomial through the samples around it, by Gauss's rule."""
+    starts = (np.arange(len(places) - 1) - stencil // 2 + 1).clip(0, len(places) - stencil)
+    at, known = (sliding_window_view(part, stencil)[starts] for part in (places, slopes))
+    roots, weights = np.polynomial.legendre.leggauss(stencil // 2)
+    halves, others = np.diff(places)[:, None] / 2, ~np.eye(stencil, dtype=bool)
+    nodes = places[:-1, None] + halves * (1 + roots)
+    above = np.where(others, (nodes[:, :, None] - at[:, None])[:, :, None], 1).prod(3)
+    basis = above / np.where(others, at[:, :, None] - at[:, None], 1).prod(2)[:, None]
+    return np.asarray(np.einsum("ig,igk,ik->i", halves * weights, basis, known))

@@ -26,7 +26,7 @@ from equipact.auditor.report.records import Curve, Scan
 from equipact.groups.element import Array
 from equipact.laws.arrays import EPS32, EPS64
 
-_STENCIL = 6  # points, which cancel polynomials up to the fourth degree
+_STENCILS = (6, 10)  # points. The longer sees through a steep wall, the shorter past a nearby kink
 _SHORT_STENCIL, _CROWDED = 3, 0.02  # a coarser estimate and its weight, for jumps close together
 _WIDTHS = {False: 1e-6, True: 2e-5}  # Å: the narrowest interval, in double and single precision
 _FADED = 12  # a kink's estimate halves with its interval; that of many jumps stops at one's size
@@ -134,14 +134,14 @@ class PathScan:
         varying = np.abs(rows - np.append(rows[-1, 0], 0 * rows[-1, 1:]))
         noise = np.take(self.floors, output) / 4
         noise = noise + _STEEP_ULPS * (EPS32 if self.single else EPS64) * varying
-        found = np.maximum(
-            jump_estimates(places, rows, noise, _STENCIL),
-            _CROWDED * jump_estimates(places, rows, noise, _SHORT_STENCIL),
-        )
+        found = _CROWDED * jump_estimates(places, rows, noise, _SHORT_STENCIL)
+        for stencil in _STENCILS:
+            found = np.maximum(found, jump_estimates(places, rows, noise, stencil))
         if self.has_gradient:
             first, last = (self.structures[place] for place in places[[0, -1]])
             velocity = (last.positions - first.positions).flatten() / np.ptp(places)
-            work = unexplained_rises(places, rows[:, 0], -rows[:, 1:] @ velocity)
+            slopes = -rows[:, 1:] @ velocity
+            work = np.max([unexplained_rises(places, rows[:, 0], slopes, n) for n in _STENCILS], 0)
             found[:, 0] = np.maximum(found[:, 0], work - noise[1:, 0] - noise[:-1, 0])
         return np.asarray((found / np.take(self.sizes, output).clip(EPS64)).max(1))
 
