@@ -25,7 +25,7 @@ class Toy(Calculator):
         super().__init__()
         self.fault, self.form, self.dtype, self.skin, self.offset = fault, form, dtype, skin, offset
         self.built = self.previous = self.list = None
-        self.memo, self.sizes = {}, []
+        self.memo = {}
 
     def envelope(self, r):
         if self.fault == "hard_cutoff":
@@ -39,6 +39,8 @@ class Toy(Calculator):
     def pair(self, r, bond, unlike):
         if self.fault == "flat_core":
             r = np.where(r.real < 0.6, 0.6, r)
+        if self.fault == "staircase":
+            r = r + (r.real.round(2) - r.real)
         decay = np.exp(-1.4 * (r - bond))
         energy = (
             (bond / r) ** 12 - 2 * (bond / r) ** 6 if self.form == "lj" else decay * (decay - 2)
@@ -100,7 +102,6 @@ class Toy(Calculator):
 
     def calculate(self, atoms=None, properties=("energy",), changes=all_changes):
         super().calculate(atoms)
-        self.sizes.append(len(atoms))
         if self.fault == "keeps_the_atoms":
             self.atoms = atoms
         key = (

@@ -33,7 +33,7 @@ _FADED = 12  # a kink's estimate halves with its interval; that of many jumps st
 _TRAIL, _MOST_HALVINGS = 3, 32
 _STEEP_ULPS = 50  # a steep wall multiplies the rounding of a distance
 _AROUND = np.array([-3.7, -2.5, -1.4, -0.5, 0.5, 1.4, 2.5, 3.7])  # in widths, to confirm a jump
-_MOST_JUMPS = 2  # the roughest place is the largest jump, so one more is a margin
+_FOLLOWED = 2  # places. The roughest holds the largest jump, so the second is a margin
 
 
 class PathScan:
@@ -81,9 +81,9 @@ class PathScan:
             if not score or high - low <= self.width:
                 break
             self.sample((low + high) / 2)
-        for _ in range(_MOST_JUMPS):
+        for _ in range(_FOLLOWED):
             if (place := self._follow()) is None:
-                return
+                continue
             self.settled.append(place)
             if found := [mismatch for mismatch in self._confirm(place) if mismatch.fails]:
                 yield place, found
@@ -115,26 +115,32 @@ class PathScan:
                 break
             self.sample((low + high) / 2)
             trail.append((low, high))
-            score, low, high = self._roughest(np.min(trail), np.max(trail))
+            within = np.min(trail), np.max(trail)
+            score, low, high = self._roughest(within)
+            if score <= first / _FADED:  # the long stencils see nothing among close jumps
+                score, low, high = self._roughest(within, short_weight=1.0)
         return (low + high) / 2
 
-    def _roughest(self, start: float = -np.inf, end: float = np.inf) -> tuple[float, float, float]:
+    def _roughest(
+        self, within: tuple[float, float] = (-np.inf, np.inf), short_weight: float = _CROWDED
+    ) -> tuple[float, float, float]:
         """The score and the ends of the interval that looks most like a jump, within a range."""
         places = np.array(sorted(self.structures))
-        scores = np.where((places[:-1] >= start) & (places[1:] <= end), self._scores(places), -1)
+        inside = (places[:-1] >= within[0]) & (places[1:] <= within[1])
+        scores = np.where(inside, self._scores(places, short_weight), -1)
         for place in self.settled:
             scores[np.abs(places[:-1] - place) < 8 * _AROUND[-1] * self.width] = -1
         i = int(scores.argmax())
         return max(float(scores[i]), 0.0), float(places[i]), float(places[i + 1])
 
-    def _scores(self, places: Array) -> Array:
+    def _scores(self, places: Array, short_weight: float) -> Array:
         """For each interval, the jump that it seems to hold, relative to the output's size."""
         rows = np.array([self.sample(place) for place in places])
         output = np.arange(rows.shape[1]).clip(max=len(self.outputs) - 1)
         varying = np.abs(rows - np.append(rows[-1, 0], 0 * rows[-1, 1:]))
         noise = np.take(self.floors, output) / 4
         noise = noise + _STEEP_ULPS * (EPS32 if self.single else EPS64) * varying
-        found = _CROWDED * jump_estimates(places, rows, noise, _SHORT_STENCIL)
+        found = short_weight * jump_estimates(places, rows, noise, _SHORT_STENCIL)
         for stencil in _STENCILS:
             found = np.maximum(found, jump_estimates(places, rows, noise, stencil))
         if self.has_gradient:

@@ -123,7 +123,8 @@ def _compare(
         twins = {step: replace(history[step]) for step in steps}  # each is evaluated anew
         errors = {k: differences(potential.values(twins[k], call), reused[k]) for k in steps}
         sizes = {k: sum(map(np.linalg.norm, errors[k].values())) for k in steps}
-        steps.sort(key=sizes.__getitem__, reverse=True)
+        # The first large error tells which move the model missed.
+        steps.sort(key={k: size < max(sizes.values()) / 2 for k, size in sizes.items()}.__getitem__)
         for step in steps:
             pair = [twins[steps[0]], twins[step]]  # the noise of the first mostly covers the rest
             mismatches = compare(potential, pair, errors[step], tests[step], _REMEDY, call)
