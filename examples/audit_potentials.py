@@ -118,16 +118,18 @@ for name in names:
     report = eq.audit(calculator, eq.presets.potential_md(mirrors=name != "SevenNet-0"), atoms)
     print(f"== {name} ==\n{report}\n", flush=True)
     failures = [claim for claim in report.claims if claim.witness]
+    head = f"| {name} | {version(package)} | {len(atoms)} | {report.method['model calls']} |"
     for claim in failures:
         found = f"{claim.absolute:.3g} {claim.unit}"
         found += f", and {directly(claim, calculator):.3g} by direct calls"
         print(f"{claim.claim}, for {claim.witness.description}: {found}\n", flush=True)
-        rows.append(f"| {name} | {version(package)} | {claim.claim} | {found} |")
+        rows.append(f"{head} {claim.claim} | {found} |")
     if not failures:
-        rows.append(f"| {name} | {version(package)} | none | {report.verdict} |")
+        rows.append(f"{head} none | {report.verdict} |")
     if options.out:
         report.save(options.out / f"{name}.html")
         if failures:
             report.save(options.out / f"{name}.xyz")
 
-print("| potential | version | failed claim | error |\n|---|---|---|---|", *rows, sep="\n")
+print("| potential | version | atoms | calls | failed claim | error |", "|---" * 6 + "|", sep="\n")
+print(*rows, sep="\n")

@@ -3,6 +3,10 @@
 import json
 from pathlib import Path
 
+import pytest
+from ase.build import bulk
+from ase.calculators.lj import LennardJones
+
 import equipact as eq
 
 STORED = Path(__file__).parent / "stored"
@@ -51,3 +55,20 @@ def test_an_audit_report_of_format_1_opens_whole(tmp_path):
     assert {key: report.to_dict()[key] for key in saved} == saved
     report.save(tmp_path / "audit.html")
     assert (tmp_path / "audit.html").read_text().count("<img") == 3
+
+
+def test_a_contract_with_every_physical_claim():
+    contract = eq.Contract.load(STORED / "contract-1-claims.toml")
+    assert " ".join(contract.claims) == (
+        "conservative periodic stress lattice stateless smooth additive repulsive"
+    )
+
+
+def test_a_report_with_physical_claims_opens_whole_and_replays(tmp_path):
+    saved = json.loads((STORED / "audit-1-claims.json").read_text("utf-8"))
+    report = eq.Report.load(STORED / "audit-1-claims.json")
+    assert {key: report.to_dict()[key] for key in saved} == saved
+    report.save(tmp_path / "audit.html")
+    assert (tmp_path / "audit.html").read_text("utf-8").count("<img") == 2
+    given = LennardJones(sigma=2.3, rc=4.0), "potential-md", bulk("Cu", cubic=True)
+    assert eq.replay(report.witness, *given) == pytest.approx(saved["witness"]["defect"])

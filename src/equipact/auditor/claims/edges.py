@@ -12,6 +12,7 @@ def jump_estimates(places: Array, values: Array, noise: Array, stencil: int) -> 
     A divided difference of `stencil` samples, scaled so that a unit step in one interval gives 1,
     estimates the jump there. On a smooth curve the stencils that hold an interval give estimates
     of both signs, and the result is zero. Where they agree it is the smallest, less the noise.
+    Only one stencil holds the first and the last interval, so curvature shows there too.
 
     >>> places = np.arange(12.0)
     >>> values = (places**2 + 0.5 * (places > 5))[:, None]
@@ -31,9 +32,7 @@ def jump_estimates(places: Array, values: Array, noise: Array, stencil: int) -> 
     for offset in range(stencil - 1):
         found, held = clear / unit_steps[:, offset, None], slice(offset, offset + len(at))
         lowest[held], highest[held] = np.fmin(lowest[held], found), np.fmax(highest[held], found)
-    agreed = lowest.clip(0) - highest.clip(max=0)
-    agreed[[0, -1]] = 0  # only one stencil holds these
-    return agreed
+    return np.asarray(lowest.clip(0) - highest.clip(max=0))
 
 
 def unexplained_rises(places: Array, values: Array, slopes: Array, stencil: int) -> Array:

@@ -93,8 +93,8 @@ class PathScan:
         parts = zip(self.outputs, self.sizes, self.floors, strict=True)
         return [Mismatch(name, np.zeros(1), size, floor, (), "") for name, size, floor in parts]
 
-    def plot(self, title: str, axis: str, marks: Iterable[float]) -> Scan:
-        places = sorted(self.structures)
+    def plot(self, title: str, axis: str, marks: list[float], end: float) -> Scan:
+        places = sorted(place for place in self.structures if place <= max([end, *marks]))
         rows = np.array([self.sample(place) for place in places])
         forces = np.linalg.norm(rows[:, 1:].reshape(len(rows), -1, 3), axis=2).max(1)
         shown = forces.tolist() if len(self.outputs) > 1 else None
@@ -118,31 +118,35 @@ class PathScan:
             within = np.min(trail), np.max(trail)
             score, low, high = self._roughest(within)
             if score <= first / _FADED:  # the long stencils see nothing among close jumps
-                score, low, high = self._roughest(within, short_weight=1.0)
+                score, low, high = self._roughest(within, crowded=True)
         return (low + high) / 2
 
     def _roughest(
-        self, within: tuple[float, float] = (-np.inf, np.inf), short_weight: float = _CROWDED
+        self, within: tuple[float, float] = (-np.inf, np.inf), crowded: bool = False
     ) -> tuple[float, float, float]:
         """The score and the ends of the interval that looks most like a jump, within a range."""
         places = np.array(sorted(self.structures))
         inside = (places[:-1] >= within[0]) & (places[1:] <= within[1])
-        scores = np.where(inside, self._scores(places, short_weight), -1)
+        if crowded:  # the jump may lie next door, even at an end of the scan
+            inside = (places[1:] >= within[0]) & (places[:-1] <= within[1])
+        scores = np.where(inside, self._scores(places, crowded), -1)
         for place in self.settled:
             scores[np.abs(places[:-1] - place) < 8 * _AROUND[-1] * self.width] = -1
         i = int(scores.argmax())
         return max(float(scores[i]), 0.0), float(places[i]), float(places[i + 1])
 
-    def _scores(self, places: Array, short_weight: float) -> Array:
+    def _scores(self, places: Array, crowded: bool) -> Array:
         """For each interval, the jump that it seems to hold, relative to the output's size."""
         rows = np.array([self.sample(place) for place in places])
         output = np.arange(rows.shape[1]).clip(max=len(self.outputs) - 1)
         varying = np.abs(rows - np.append(rows[-1, 0], 0 * rows[-1, 1:]))
         noise = np.take(self.floors, output) / 4
         noise = noise + _STEEP_ULPS * (EPS32 if self.single else EPS64) * varying
-        found = short_weight * jump_estimates(places, rows, noise, _SHORT_STENCIL)
-        for stencil in _STENCILS:
-            found = np.maximum(found, jump_estimates(places, rows, noise, stencil))
+        found = jump_estimates(places, rows, noise, _SHORT_STENCIL)
+        if not crowded:
+            longer = [jump_estimates(places, rows, noise, stencil) for stencil in _STENCILS]
+            found = np.max([_CROWDED * found, *longer], 0)
+            found[[0, -1]] = 0
         if self.has_gradient:
             first, last = (self.structures[place] for place in places[[0, -1]])
             velocity = (last.positions - first.positions).flatten() / np.ptp(places)

@@ -53,7 +53,7 @@ class _Findings:
             marks.append(place)
             if self.is_broken:
                 break
-        self.plots.append(scan.plot(title, axis, marks))
+        self.plots.append(scan.plot(title, axis, marks, grid[-1]))
 
 
 def check(potential: PotentialUnderTest) -> Iterator[Outcome]:
