@@ -69,6 +69,6 @@ def test_a_report_with_physical_claims_opens_whole_and_replays(tmp_path):
     report = eq.Report.load(STORED / "audit-1-claims.json")
     assert {key: report.to_dict()[key] for key in saved} == saved
     report.save(tmp_path / "audit.html")
-    assert (tmp_path / "audit.html").read_text("utf-8").count("<img") == 2
+    assert (tmp_path / "audit.html").read_text("utf-8").count("<img") == 3
     given = LennardJones(sigma=2.3, rc=4.0), "potential-md", bulk("Cu", cubic=True)
     assert eq.replay(report.witness, *given) == pytest.approx(saved["witness"]["defect"])
