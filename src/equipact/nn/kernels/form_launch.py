@@ -1,6 +1,7 @@
 """Checking the arguments of a form's derivatives, and launching their kernels."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import numpy as np
 import torch
@@ -110,8 +111,13 @@ def stored_widths(form: Form, matrix: Tensor | None) -> list[int]:
 
 def scatter(values: Tensor, index: Tensor, rows: int) -> Tensor:
     """`index_add` into zeros, several times as fast."""
-    form = Form([Layout(((values.shape[1], 1),))] * 2, [Path((0, 0), np.ones((1, 1)))])
-    return run_kernels(form.text, [values, None], [None, index], [len(values), rows], [1])[0]
+    text = _identity(values.shape[1]).text
+    return run_kernels(text, [values, None], [None, index], [len(values), rows], [1])[0]
+
+
+@cache
+def _identity(width: int) -> Form:
+    return Form([Layout(((width, 1),))] * 2, [Path((0, 0), np.ones((1, 1)))])
 
 
 def _needs_transposing(layout: Layout) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from equipact.nn.autograd import needed_gradients, plain_autograd
 from equipact.nn.kernels.form_launch import Tensors, run_kernels, stored_widths, takes_matrix
@@ -59,7 +60,9 @@ def _derivatives(
     matrix: Tensor | None,
 ) -> list[Tensor]:
     if choose_kernel([operand for operand in operands if operand is not None]):
-        results: list[Tensor] = _OPERATOR(form.text, operands, indices, rows, targets, matrix)
+        # A compiler must see the operator. Otherwise its dispatch to autograd only costs time.
+        call = _OPERATOR if torch.compiler.is_compiling() else _with_autograd
+        results: list[Tensor] = call(form.text, operands, indices, rows, targets, matrix)
         return results
     if matrix is not None and operands[0] is not None:
         operands = [operands[0] @ matrix.T, *operands[1:]]
@@ -129,7 +132,11 @@ def _with_autograd(
     targets: list[int],
     matrix: Tensor | None = None,
 ) -> list[Tensor]:
-    return list(_Derivatives.apply((text, indices, rows, targets), *operands, matrix))
+    if torch.is_grad_enabled() or forward_ad._current_level >= 0:
+        return list(_Derivatives.apply((text, indices, rows, targets), *operands, matrix))
+    with torch._C._AutoDispatchBelowAutograd():
+        results: list[Tensor] = _OPERATOR(text, operands, indices, rows, targets, matrix)
+    return results
 
 
 LIBRARY.define(

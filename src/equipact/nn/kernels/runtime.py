@@ -2,12 +2,14 @@
 
 import ctypes
 import os
+import struct
 import sys
 import threading
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -39,11 +41,11 @@ class Kernel:
             address = self._engine.get_function_address("kernel")
         self._function = ctypes.CFUNCTYPE(None, *_SIGNATURE)(address)
         self._names = tuple(code.arguments)
+        self._pack = struct.Struct(f"{len(self._names)}P").pack
 
     def run(self, count: int, work: int, tensors: Mapping[str, Tensor]) -> None:
         """Run over [0, count), split among threads if `work` multiply-adds are worth it."""
-        pointers = [tensors[name].data_ptr() for name in self._names]
-        arguments = (ctypes.c_void_p * len(pointers))(*pointers)
+        arguments = self._pack(*[tensors[name].data_ptr() for name in self._names])
         parallel_for = _parallel_for()
         if parallel_for is None or work <= _WORK_FOR_A_THREAD:
             self._function(0, count, arguments)
@@ -104,7 +106,8 @@ def checked_index(name: str, index: Tensor, count: int, rows: int) -> Tensor:
         )
     index = _in_memory(name, index)
     # Read as unsigned, a negative number is out of range too.
-    if count and index.numpy().view("uint64").max() >= rows:
+    values = index.numpy().view(np.uint64)
+    if count and values[values.argmax()] >= rows:  # quicker than `max` on short arrays
         raise InputError(f"{name} has a value that is out of range (0 to {rows - 1}).")
     return index
 
@@ -124,7 +127,8 @@ def group_by(index: Tensor, rows: int) -> dict[str, Tensor]:
     A thread that takes whole rows needs no atomics, and adds in the same order as any other would.
     """
     groups = {"starts": index.new_zeros(rows + 2), "order": torch.empty_like(index)}
-    _counting_sort().run(len(index), 0, {**groups, "index": index, "rows": index.new_tensor(rows)})
+    given = {"index": index, "rows": index.new_full((), rows)}
+    _counting_sort().run(index.shape[0], 0, groups | given)
     return groups
 
 
