@@ -14,7 +14,7 @@ from torch import nn
 import equipact as eq
 
 DEPTH = 3
-IRREPS = "4x0e+3x1o+2x2e"
+IRREPS = "4x0e+3x1o"
 
 
 class Fault(nn.Module):
@@ -47,14 +47,14 @@ class E3nnChain(Chain):
         from e3nn import o3
 
         def block():
-            gate = enn.Gate("4x0e", [F.silu], "5x0e", [torch.sigmoid], "3x1o+2x2e")
-            product = o3.FullyConnectedTensorProduct(IRREPS, "0e+1o+2e", gate.irreps_in)
+            gate = enn.Gate("4x0e", [F.silu], "3x0e", [torch.sigmoid], "3x1o")
+            product = o3.FullyConnectedTensorProduct(IRREPS, "0e+1o", gate.irreps_in)
             mix = o3.Linear(IRREPS, IRREPS)
             return nn.ModuleDict({"product": product, "gate": gate, "mix": mix})
 
         super().__init__([block() for _ in range(DEPTH)])
         self.embed = o3.Linear("3x0e", IRREPS)
-        self.harmonics = o3.SphericalHarmonics([0, 1, 2], True, "component")
+        self.harmonics = o3.SphericalHarmonics([0, 1], True, "component")
         self.head = o3.Linear(IRREPS, "1x0e+1x1o")
 
     def forward(self, x, pos):

@@ -40,6 +40,12 @@ def test_a_transposition_too_many():
     assert (report.suspect.module, is_confirmed(report)) == ("fault", True)
 
 
+def test_a_residual_sum_is_not_blamed_for_its_branch():
+    model = Wired(lambda m, x: x + m.fault(x.tanh()), fault=Apply(lambda x: x.mT))
+    report = explain(model, eq.Contract("C(4)", "image", "image"), torch.rand(1, 1, 8, 8))
+    assert report.suspect.module == "fault"
+
+
 def test_a_harmless_sort_is_cleared():
     def pooled(v):
         return v + v[v[:, 0].argsort()].sum(0)
@@ -126,6 +132,21 @@ def test_a_fault_in_the_backward_pass_belongs_to_its_forward_module(fault):
 
     model = Wired(wiring, net=chain(before=gated, fault=fault, after=gated))
     assert explain(model, FORCES, torch.randn(5, 3)).suspect.module == "net.fault"
+
+
+def test_components_that_are_taken_apart_are_not_blamed_for_a_later_detach():
+    def rejoined(v):
+        x, y, z = v.unbind(-1)
+        return torch.stack([x, y, z], -1) * (x * x + y * y + z * z).tanh()[:, None]
+
+    def wiring(m, pos):
+        h = torch.cat([pos.requires_grad_().norm(dim=-1, keepdim=True), m.sound(pos)], -1)
+        energy = m.fault(h).square().sum(-1).cos().sum()
+        return energy, torch.autograd.grad(energy, pos)[0]
+
+    fault = Apply(lambda h: torch.cat([h[:, :-1], h[:, -1:].detach()], -1))
+    model = Wired(wiring, sound=Apply(rejoined), fault=fault)
+    assert explain(model, FORCES, torch.randn(5, 3)).suspect.module == "fault"
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from typing import Literal, TypeAlias
 
 from equipact.auditor.runner.outputs import Outputs
@@ -55,7 +56,7 @@ class Ranking:
         self.baseline = self.pair.baseline
         self.thorough = self.baseline.runner.budget.extra_traces
         self.roots = sorted(_one_per_line(roots), key=self._doubt)
-        by_norm = comparison.walk_back(ends, by_norm=True)[1]
+        self._changed, by_norm = comparison.walk_back(ends, by_norm=True)
         known = set(map(_line, roots))
         self.later = [n for n in _one_per_line(by_norm) if _line(n) not in known and n.parents]
         self.cleared: dict[Key, Edit] = {}
@@ -71,16 +72,18 @@ class Ranking:
         if not self.thorough and len({node.place.module for node in tested}) < 2:
             return list(map(Candidate, self.roots))
         self._calls_left = self._allowance
-        # Where two branches join, a bypass would drop one of them with any fault that it holds.
-        later = [n for n in self.later if sum(p.op != FOREIGN for p in n.parents) == 1]
-        for node in sorted([*tested, *later[:_MAX_CANDIDATES]], key=self.comparison.cancels):
-            if self._bypass(node) == "confirmed":
-                return [Candidate(node, evidence="with it bypassed, the defect is gone.")]
+        later = [node for node in self.later if not _is_join(node)][:_MAX_CANDIDATES]
+        nodes = sorted([*tested, *later], key=self.comparison.cancels)
+        cure = next((node for node in nodes if self._bypass(node) == "confirmed"), None)
+        if cure and not _is_join(cure):
+            return [Candidate(cure, evidence="with it bypassed, the defect is gone.")]
         self._calls_left = self._allowance
         for source, node in self._rearrangements() if self.thorough else ():
             if self._leave_out(source, node) == "confirmed":
                 evidence = "with its entries left in their order, the defect is gone."
                 return [Candidate(node, "layout", evidence), *meetings]
+        if cure:
+            return [Candidate(cure)]
         self._calls_left = self._allowance
         for node in (node for node in tested if node not in self._innocent):
             if self._transplant(node) == "confirmed":
@@ -90,8 +93,17 @@ class Ranking:
                 return [*map(Candidate, others), Candidate(node, evidence=evidence)]
         left = self._left()
         lasting = [node for node in left if not self.comparison.cancels(node)]
+        lasting = lasting or self._first_wrong_gradient()
         later = [] if lasting else [self._summed(node) for node in self.later if not node.is_view]
         return list(map(Candidate, dict.fromkeys([*lasting, *later, *left]))) or self._last_resort()
+
+    def _first_wrong_gradient(self) -> list[Node]:
+        """Behind a sound forward pass, the first gradient whose error reaches the output."""
+        forward = takewhile(lambda node: not node.place.forward, self.comparison.nodes)
+        energy = [node for node in forward if node.is_real][-1:]
+        if any(map(self.comparison.is_flagged, energy)):
+            return []
+        return [node for node in self._changed if node.place.forward][:1]
 
     def _left(self) -> list[Node]:
         return [root for root in self.roots if root not in self._innocent]
@@ -268,6 +280,11 @@ class Ranking:
             ):
                 return "cleared"
         return "open"
+
+
+def _is_join(node: Node) -> bool:
+    """A bypass of it drops a branch with any fault that the branch holds, and so proves less."""
+    return sum(parent.op != FOREIGN for parent in node.parents) > 1
 
 
 def _maker(node: Node) -> Node:
