@@ -162,3 +162,9 @@ def test_a_periodic_graph_waits_no_more_for_many_graphs_than_for_one():
         return simulator.waits(lambda: eq.nn.periodic_graph(pos, cell, cutoff=1.5, batch=batch))
 
     assert 0 < waits(2) == waits(16)
+
+
+def test_tiles_of_a_volume_go_to_the_models_device():
+    model = eq.models.Tiled(eq.models.UNet("Cube(48)", "scalar", depth=1, width=2).eval(), 4)
+    expected = model(x := torch.randn(1, 1, 6, 4, 3))
+    assert_close(model.to(DEVICE)(x), expected, atol=1e-3, rtol=1e-3)

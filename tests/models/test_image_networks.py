@@ -11,7 +11,15 @@ from torch.optim import swa_utils
 
 from equipact import nn as ours
 from equipact.errors import InputError
-from equipact.models import P4CNN, Z2CNN, GroupResNet, SteerableCNN, SteerableResNet, UNet
+from equipact.models import (
+    P4CNN,
+    Z2CNN,
+    GroupResNet,
+    SteerableCNN,
+    SteerableResNet,
+    StridedCNN,
+    UNet,
+)
 from tests.nn.image.oracle import SIZES, defect, disturbed, maps
 from tests.suite import Case, ModelSuite, assert_holds
 
@@ -44,6 +52,7 @@ NETWORKS = {
     "every layer": (every_layer, 1),
     "p4cnn": (partial(P4CNN, width=2, in_channels=3), 27),
     "steerable": (partial(SteerableCNN, "C(4)", width=1, in_channels=3), 25),
+    "strided": (partial(StridedCNN, "C(4)", width=1, in_channels=3), 27),
     "p4 resnet": (partial(GroupResNet, "C(4)", depth=8, width=2), 1),
     "p4m resnet": (partial(GroupResNet, "D(4)", depth=8, width=2), 1),
     "steerable resnet": (partial(SteerableResNet, "D(4)", depth=8, width=2), 1),

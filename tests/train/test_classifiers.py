@@ -15,6 +15,7 @@ from equipact.train.recipes.classifier import scores
 from equipact.train.recipes.classify import Classify
 from equipact.train.recipes.image_augmentation import _resampled, rotated
 from equipact.train.recipes.rotated_digits import RotatedDigits
+from tests.train.store_runs import STORED
 
 pytestmark = pytest.mark.usefixtures("no_curve")
 QUICK = {"audit": False, "progress": False, "validations": 1}
@@ -97,7 +98,7 @@ def test_folders_that_cannot_be_classified(tmp_path):
     assert not (tmp_path / "run").exists()
 
 
-@pytest.mark.parametrize(("model", "invariant"), [("steerable", True), ("z2cnn", False)])
+@pytest.mark.parametrize(("model", "invariant"), [("strided", True), ("z2cnn", False)])
 def test_rotated_digits_reports_the_defect(tmp_path, digits, model, invariant):
     settings = {"model": model, "width": 2, "steps": 2, "rotate": True, "flip": True}
     test = train("rotated-digits", tmp_path / "run", data=digits, **settings, **QUICK)["test"]
@@ -144,3 +145,10 @@ def test_a_short_run_saves_the_batch_norm_statistics_of_its_last_weights(tmp_pat
     model, batch = open_run(tmp_path / "run").load_model(), torch.tensor(images[:, None]).float()
     # One batch holds all the images, so in training mode the model uses their true statistics.
     torch.testing.assert_close(model(batch), model.train()(batch), atol=0.02, rtol=0.02)
+
+
+def test_new_defaults_reach_neither_earlier_runs_nor_other_networks(tmp_path, digits):
+    assert open_run(STORED / "rotated-digits").config.distort == 0
+    train("rotated-digits", tmp_path / "run", data=digits, model="z2cnn", steps=1, **QUICK)
+    config = open_run(tmp_path / "run").config
+    assert (config.rotate, config.shift, config.distort, config.optimizer) == (False, 0, 0, "adamw")

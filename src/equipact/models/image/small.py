@@ -88,7 +88,6 @@ class SteerableCNN(Sequential):
         polygon = planar_group(group)
         width = whole_number("width", width)
         first, second, third, last = (round(width * k) * regular for k in (1, 1.5, 2, 4))
-        features = 4 * width
         super().__init__(
             *activated(
                 polygon, whole_number("in_channels", in_channels) * scalar, first, 7, padding=1
@@ -101,8 +100,50 @@ class SteerableCNN(Sequential):
             FieldDropout2d(polygon, third, dropout),
             *activated(polygon, third, last, 5, padding="valid"),
             *invariant_features(polygon, last),
-            nn.Linear(features, 2 * features),
-            nn.ELU(),
-            nn.Dropout(dropout),
-            nn.Linear(2 * features, whole_number("classes", classes)),
+            *_perceptron(4 * width, classes, dropout),
         )
+
+
+class StridedCNN(Sequential):
+    """`SteerableCNN` with strides in place of its pools, so that the same time buys more fields.
+
+    Five convolutions of `width` to 4 `width` regular fields. Strides alias, so train it with random
+    rotations. It takes images from 27x27 up.
+
+    >>> import torch
+    >>> StridedCNN("C(8)", width=2)(torch.randn(3, 1, 28, 28)).shape
+    torch.Size([3, 10])
+    """
+
+    least_side = 27
+
+    def __init__(
+        self,
+        group: Group | str = "C(8)",
+        *,
+        in_channels: int = 1,
+        classes: int = 10,
+        width: int = 8,
+        dropout: float = 0.0,
+    ) -> None:
+        polygon, width = planar_group(group), whole_number("width", width)
+        source = whole_number("in_channels", in_channels) * scalar
+        fine, coarse, last = (round(width * k) * regular for k in (1, 1.75, 4))
+        super().__init__(
+            *activated(polygon, source, fine, 7, stride=2, padding=2),
+            *activated(polygon, fine, fine, 3, padding="valid"),
+            *activated(polygon, fine, coarse, 5, stride=2, padding=1),
+            *activated(polygon, coarse, coarse, 3),
+            *activated(polygon, coarse, last, 5, padding="valid"),
+            *invariant_features(polygon, last),
+            *_perceptron(4 * width, classes, dropout),
+        )
+
+
+def _perceptron(features: int, classes: int, dropout: float) -> list[nn.Module]:
+    return [
+        nn.Linear(features, 2 * features),
+        nn.ELU(),
+        nn.Dropout(dropout),
+        nn.Linear(2 * features, whole_number("classes", classes)),
+    ]

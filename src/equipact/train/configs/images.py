@@ -14,9 +14,9 @@ from pydantic import (
     model_validator,
 )
 
-from equipact.train.config import Config, Files, Precision, Share, SplitConfig
+from equipact.train.config import Config, Files, Optimizer, Precision, Share, SplitConfig
 
-ModelName = Literal["resnet", "steerable-resnet", "steerable", "p4cnn", "z2cnn"]
+ModelName = Literal["resnet", "steerable-resnet", "strided", "steerable", "p4cnn", "z2cnn"]
 Method = Literal["simclr", "equimod", "equimod-published", "star-ss", "star-mmoe"]
 Chance = Annotated[float, Field(ge=0, le=1)]
 STAR_PAPER = {"optimizer": "sgd", "lr": 0.03, "batch_size": 256, "weight_decay": 5e-4, "warmup": 0}
@@ -28,7 +28,7 @@ class ClassifierConfig(Config):
     dataset: str | None = None
     """A torchvision data set, such as cifar10, which is downloaded if it is missing."""
     model: ModelName = "resnet"
-    """The network. The last three are small ones for digits, and z2cnn has no symmetry."""
+    """The network. The last four are small ones for digits, and z2cnn has no symmetry."""
     group: str | None = None
     """C(n), D(n), or for volumes Cube(24) and the like. By default all that the grid allows."""
     width: PositiveInt | None = None
@@ -153,7 +153,8 @@ class RotatedDigitsConfig(ClassifierConfig):
 
     data: Files | None = None
     """Upright digits: an npz file with x_train, y_train, x_test, y_test. Else download MNIST."""
-    model: ModelName = "steerable"
+    model: ModelName = "strided"
+    """The network. Any but strided starts from 13 epochs of AdamW at 0.01, with no augmentation."""
     samples: PositiveInt = 12_000
     """Train on at most this many samples: the first training digits."""
     validation_samples: NonNegativeInt = 0
@@ -161,9 +162,14 @@ class RotatedDigitsConfig(ClassifierConfig):
     test_samples: NonNegativeInt = 10_000
     """Test on at most this many samples: the first test digits."""
     label_smoothing: Share = 0.03
-    epochs: PositiveInt | None = 13
+    shift: Share = 0.04
+    rotate: bool = True
+    distort: Share = 0.0
+    """Augment by stretches and shears of up to this share. For strided it is 0.12 unless given."""
+    epochs: PositiveInt | None = 26
     batch_size: PositiveInt = 64
-    lr: PositiveFloat = 1e-2
+    optimizer: Optimizer = "soap"
+    lr: PositiveFloat = 4e-3
     weight_decay: NonNegativeFloat = 0.05
     warmup: Share = 0.1
 

@@ -21,7 +21,14 @@ from equipact.groups import C, Element, Group
 from equipact.groups.closure import close, fingerprint
 from equipact.groups.element import matrix_of
 from equipact.laws import image
-from equipact.models.image import P4CNN, Z2CNN, GroupResNet, SteerableCNN, SteerableResNet
+from equipact.models.image import (
+    P4CNN,
+    Z2CNN,
+    GroupResNet,
+    SteerableCNN,
+    SteerableResNet,
+    StridedCNN,
+)
 from equipact.nn.image import Sequential
 from equipact.nn.image.standardise import Standardise
 from equipact.train.batches import InOrder, device_of
@@ -36,7 +43,8 @@ CALIBRATION_BINS = 15
 
 
 _RESNETS = {"resnet": GroupResNet, "steerable-resnet": SteerableResNet}
-_SMALL: dict[str, type[SteerableCNN | P4CNN]] = {
+_SMALL: dict[str, type[SteerableCNN | StridedCNN | P4CNN]] = {
+    "strided": StridedCNN,
     "steerable": SteerableCNN,
     "p4cnn": P4CNN,
     "z2cnn": Z2CNN,

@@ -1,23 +1,30 @@
 """Rotated MNIST: the experiment of arXiv 1602.07576."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 import numpy as np
 import torch
 
 from equipact.data import ImageSet
 from equipact.errors import InputError
-from equipact.train.configs.images import RotatedDigitsConfig
+from equipact.train.configs.images import ModelName, RotatedDigitsConfig
 from equipact.train.datasets import Subset, TensorSet
 from equipact.train.recipe import Data
 from equipact.train.recipes.classifier import Classifier, labelled, open_data
 from equipact.train.recipes.image_augmentation import rotated
 
+_UNAUGMENTED = {"epochs": 13, "optimizer": "adamw", "lr": 1e-2, "shift": 0.0, "rotate": False}
+
 
 class RotatedDigits(Classifier[RotatedDigitsConfig]):
     config_type = RotatedDigitsConfig
-    model_defaults: ClassVar = {"steerable": {"dropout": 0.1}}
+    # The config's own default of distort is what a stored run without that setting gets.
+    model_defaults: ClassVar = {
+        **dict.fromkeys(get_args(ModelName), _UNAUGMENTED),
+        "steerable": {**_UNAUGMENTED, "dropout": 0.1},
+        "strided": {"dropout": 0.1, "distort": 0.12},
+    }
 
     @classmethod
     def extras(cls, settings: Mapping[str, Any]) -> tuple[str, ...]:
