@@ -10,6 +10,7 @@ import equipact as eq
 from equipact.train import evaluate, open_run, train
 from equipact.train.card import describe_result
 from equipact.train.configs.images import ClassifyConfig
+from equipact.train.export import export_run
 from equipact.train.metrics import by_class, confusion_matrix
 from equipact.train.recipes.image_augmentation import augmented
 
@@ -59,6 +60,10 @@ def test_a_backbone_is_loaded_and_averaged(tmp_path, freeze):
     torch.testing.assert_close(kept["conv1.0.weight"], source["conv1.0.weight"], atol=0.01, rtol=0)
     poses = [model.model(x.rot90(k, (2, 3))) for k in range(4)]
     torch.testing.assert_close(model(x), sum(poses) / 4, rtol=1e-4, atol=1e-4)
+    if freeze:
+        export_run(open_run(tmp_path / "run"), tmp_path / "model.pt2", None)
+        exported, x = torch.export.load(tmp_path / "model.pt2").module(), torch.randn(3, 5, 8, 8)
+        torch.testing.assert_close(exported(x), model(x), rtol=1e-4, atol=1e-4)
 
 
 def test_a_class_that_is_never_predicted_is_named(tmp_path):

@@ -111,6 +111,11 @@ def test_thick_slices_keep_a_subgroup_and_masks_keep_their_header(tmp_path, capl
     np.testing.assert_array_equal(mask.affine, affine)
     assert (mask.get_fdata() == (scan > 0)).mean() > 0.8
 
+    assert "far from that of training" not in caplog.text
+    nibabel.save(nibabel.Nifti1Image(scan, np.eye(4)), tmp_path / "other.nii")
+    predict(run, tmp_path / "other.nii", tmp_path / "other_mask.nii")
+    assert "far from that of training, 2 x 0.5 x 0.5" in caplog.text
+
 
 @pytest.mark.parametrize(
     ("spacing", "order"),

@@ -16,11 +16,13 @@ from equipact.data.channel_statistics import ChannelStatistics
 from equipact.data.image_set import MAX_SIDE
 from equipact.data.rasters import shape_text
 from equipact.errors import InputError, ModelError, require
+from equipact.laws import image
 from equipact.nn.image import FieldLayer
 from equipact.ssl.model.backbones import check_trusted, import_factory
 from equipact.ssl.model.encoders import like_weights
 from equipact.ssl.model.exports import write_export
 from equipact.ssl.model.learner import channels_of
+from equipact.symmetrize import GroupAverage
 from equipact.train.run import Run
 from equipact.train.storage import replacing
 
@@ -44,7 +46,7 @@ def export_run(record: Run, out: Path, encoder: str | None, size: Sequence[int] 
     with replacing(out) as partial:
         if not is_encoder:
             facts = {k: record.metadata[k] for k in ("classes", "labels") if k in record.metadata}
-            plain = model.export() if isinstance(model, FieldLayer) else model
+            plain = model.export() if isinstance(model, FieldLayer) else _MeanOverPoses(model)
             write(partial, plain, {"shape": shape, **facts}, _example(record, shape, model))
             takes += f", and gives the logits of {len(facts['classes']):,} classes"
         elif out.suffix.lower() in (".pt2", ".onnx"):
@@ -54,6 +56,20 @@ def export_run(record: Run, out: Path, encoder: str | None, size: Sequence[int] 
             facts = write_export(partial, model, settings["encoder"], settings["width"])
             takes += f", normalised with mean {facts['mean']} and deviation {facts['deviation']}"
     return takes
+
+
+class _MeanOverPoses(nn.Module):
+    """An averaged classifier in a form that traces with any size of batch."""
+
+    def __init__(self, average: GroupAverage) -> None:
+        super().__init__()
+        self.model, self.elements = average.get_submodule("model"), average.elements
+
+    def forward(self, images: Tensor) -> Tensor:
+        poses = [image.transform(g, images) for g in self.elements]
+        shapes = dict.fromkeys(pose.shape[2:] for pose in poses)
+        logits = [self.model(torch.cat([p for p in poses if p.shape[2:] == s])) for s in shapes]
+        return torch.cat(logits).unflatten(0, (len(poses), images.shape[0])).mean(0)
 
 
 def _input_shape(record: Run, model: Any, size: Sequence[int]) -> list[int]:
@@ -82,7 +98,7 @@ def _write_program(path: Path, model: nn.Module, facts: dict[str, Any], images: 
 def _write_onnx(path: Path, model: nn.Module, facts: dict[str, Any], images: Tensor) -> None:
     """Write one float32 file, and check it in onnxruntime with another size of batch."""
     runtime, model, images = require("onnxruntime", "onnx"), model.float(), images.float()
-    names = {
+    names: dict[str, Any] = {
         "input_names": ["image"],
         "output_names": ["logits" if "classes" in facts else "features"],
     }

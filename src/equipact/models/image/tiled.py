@@ -48,7 +48,7 @@ class Tiled(nn.Module):
         weight = functools.reduce(lambda a, b: a[..., None] * b, ramps)
         total, weights = None, x.new_zeros(x.shape[2:])
         for starts in itertools.product(*map(self._starts, x.shape[2:])):
-            box = (..., *(slice(start, start + n) for start, n in zip(starts, sides, strict=True)))
+            box: Any = (..., *(slice(at, at + n) for at, n in zip(starts, sides, strict=True)))
             y = self.model(x[box].to(device)).to(x.device)
             if list(y.shape[2:]) != sides:
                 raise InputError(

@@ -109,7 +109,7 @@ def entry_orbits(group: Group, source: Rep, target: Rep, size: int) -> tuple[np.
     index = np.zeros(shape, np.int64)
     index[~zero] = np.unique(first[~zero], return_inverse=True)[1]
     # As in FilterBasis, weights of unit variance give entries of unit mean square.
-    scale = np.sqrt(zero.size / max(1, np.count_nonzero(~zero)))
+    scale = np.sqrt(zero.size / max(1, int(np.count_nonzero(~zero))))
     return index, np.where(zero, 0.0, scale * factor)
 
 

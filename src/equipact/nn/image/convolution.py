@@ -176,7 +176,8 @@ class _GroupConv(FieldLayer):
         centred, stride, padding = self.windows.centre(x)
         if any(padding):
             centred = pad(centred, padding)
-        pixels = centred[(..., *[slice(None, None, stride)] * self.dim)].movedim(1, -1)
+        steps = [slice(None, None, stride)] * self.dim
+        pixels = centred[:, :, *steps].movedim(1, -1)
         parts = pixels.flatten(0, -2).split([run.channels for run in self.in_type.runs], 1)
         rows = []
         for row in range(len(self.out_type.runs)):

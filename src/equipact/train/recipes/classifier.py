@@ -36,8 +36,9 @@ from equipact.train.configs.images import ClassifierConfig
 from equipact.train.metrics import Means, by_class, confusion_matrix
 from equipact.train.recipe import Batch, Metrics, Recipe
 from equipact.train.recipes.image_augmentation import augmented
+from equipact.train.recipes.spacing import check_spacing
 from equipact.utils.equivariance_error import equivariance_error
-from equipact.utils.notices import notify
+from equipact.utils.notices import Notices, notify
 
 CALIBRATION_BINS = 15
 
@@ -158,6 +159,9 @@ class Classifier(Recipe[ConfigT]):
     def _read(self, path: Sources) -> ImageSet:
         channels, *size = self.metadata["shape"]
         images = open_images(path, None, channels, len(size), legacy=self.config.legacy_reader)
+        notices = Notices()
+        for spacing in images.spacings:
+            check_spacing(self.metadata, spacing, paths_of(path), notices)
         own = ChannelStatistics.from_metadata(self.metadata)
         return own.check_some(images.resized(size)) if own else images.resized(size)
 

@@ -19,7 +19,7 @@ from equipact.train.recipe import Batch, Data
 from equipact.train.recipes.classifier import Classifier, labelled, open_data
 from equipact.train.recipes.image_augmentation import randomly_posed
 from equipact.train.recipes.pretrained import averaged_classifier, encoder_of, load_pretrained
-from equipact.train.recipes.spacing import choose_group
+from equipact.train.recipes.spacing import choose_group, spacing_metadata
 from equipact.train.splits import at_most
 
 LARGEST_DEFAULT_SIDE = {2: 64, 3: 32}  # by the number of spatial axes
@@ -59,7 +59,7 @@ class Classify(Classifier[ClassifyConfig]):
                 "the classes."
             )
         train = train.with_classes(classes)
-        metadata = cls.metadata_of(train)
+        metadata = cls.metadata_of(train) | spacing_metadata(dim, images.spacings)
         if dim == 3 or config.spacing or images.spacings:
             metadata["group"] = str(
                 choose_group(config.group, dim, config.spacing, images.spacings)

@@ -41,7 +41,7 @@ from equipact.train.recipes.segment_data import (
 )
 from equipact.train.recipes.segment_picture import draw_examples
 from equipact.train.recipes.segment_predict import write_masks
-from equipact.train.recipes.spacing import choose_group
+from equipact.train.recipes.spacing import check_spacing, choose_group, spacing_metadata
 from equipact.train.splits import split
 from equipact.utils.notices import Notices, notify
 
@@ -81,6 +81,7 @@ class Segment(Recipe[SegmentConfig]):
         metadata = {
             **sizes,
             **statistics.to_metadata(),
+            **spacing_metadata(dim, spacings),
             "tile": config.tile or max(sizes["tile"], sizes["patch"]),
             "shape": [len(statistics.mean), *(int(min(n, sizes["patch"])) for n in usual_sides)],
             "group": str(group),
@@ -191,6 +192,7 @@ class Segment(Recipe[SegmentConfig]):
         ignored, notices = [*map(parse_label, self.config.ignore)], Notices()
         for case in cases:
             self._statistics.check(case.raster.tensor(case.values), case.raster.place, notices)
+            check_spacing(self.metadata, case.raster.spacing, case.raster.place, notices)
         return WholeImages(cases, [class_table(c, self.metadata["labels"], ignored) for c in cases])
 
     def _check_augmentation(self, dim: int) -> None:

@@ -16,6 +16,7 @@ from equipact.data.run_files import check_out
 from equipact.data.segmentation import paired_masks, stacks_in
 from equipact.data.walk import raster_files
 from equipact.errors import InputError
+from equipact.train.recipes.spacing import check_spacing
 from equipact.train.storage import replacing
 from equipact.utils.notices import Notices
 from equipact.utils.progress import track
@@ -35,6 +36,7 @@ def write_masks(
     def classes_of(raster: Raster) -> np.ndarray:
         values = raster.tensor(raster.with_channels(len(sides), channels))
         statistics.check(values, raster.place, notices)
+        check_spacing(metadata, raster.spacing, raster.place, notices)
         for note in raster.notes:
             notices.add(raster.place, note)
         return classify(values).numpy()

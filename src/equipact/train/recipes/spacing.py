@@ -1,6 +1,7 @@
 """The symmetry that a grid keeps, given the size of its pixels or voxels."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from equipact.errors import InputError
 from equipact.groups import Cube, D, Group, generated
 from equipact.groups.element import matrix_of
 from equipact.nn.image.fields import grid_group
-from equipact.utils.notices import notify
+from equipact.utils.notices import Notices, notify
 
 # Headers round their spacings, and a stretch this small moves no edge of a 50-pixel object.
 _EQUAL = 0.02
@@ -51,6 +52,24 @@ def choose_group(
             "the symmetry, resample to equal spacing."
         )
     return group
+
+
+def spacing_metadata(dim: int, found: Iterable[Sequence[float] | None]) -> dict[str, Any]:
+    """Record the median of the spacings that the training files state, if any does."""
+    stated = [spacing[-dim:] for spacing in found if spacing and len(spacing) >= dim]
+    return {"spacing": np.median(stated, axis=0).tolist()} if stated else {}
+
+
+def check_spacing(
+    metadata: Mapping[str, Any], spacing: Sequence[float] | None, place: object, notices: Notices
+) -> None:
+    """Warn of a file in which objects have another size than in training."""
+    usual = metadata.get("spacing")
+    if usual and spacing and len(spacing) >= len(usual):
+        ratios = np.divide(spacing[-len(usual) :], usual)
+        if np.maximum(ratios, 1 / ratios).max() > _ONE_SCALE:
+            trained = _text(np.array(usual[::-1]))
+            notices.add(place, f"its spacing is far from that of training, {trained}. Resample it.")
 
 
 def _subgroup(equal: np.ndarray) -> tuple[Group, str]:
