@@ -1,71 +1,67 @@
 """Plain, augmented, group and steerable networks of equal size on rotated digits.
 
-python benchmarks/image_accuracy.py MNIST_NPZ OUT [--samples N ...] [--steps N] [--seeds N]
+python benchmarks/image_accuracy.py MNIST_NPZ OUT [--samples N] [--steps N] [--seeds N]
 
-Finished runs in OUT are reused. It prints a table and draws OUT/rotated-digits.png.
+Finished runs in OUT are reused. The training loss of the last tenth shows whether a run converged.
 """
 
 import argparse
+import csv
 import json
 from pathlib import Path
 
 import numpy as np
-from timing import print_table
+from timing import keep_freed_memory, print_table
 
-from equipact.render.plots import figure
 from equipact.train import train
 
+# name: settings, and how many times the steps it takes. Augmentation needs more.
 NETWORKS = {
-    "plain": {"model": "z2cnn"},
-    "plain, augmented": {"model": "z2cnn", "rotate": True},
-    "group, C(4)": {"model": "p4cnn"},
-    "steerable, C(8)": {"model": "steerable", "group": "C(8)", "width": 4, "dropout": 0},
+    "plain": ({"model": "z2cnn"}, 1),
+    "plain, augmented": ({"model": "z2cnn", "rotate": True}, 4),
+    "group, C(4)": ({"model": "p4cnn"}, 1),
+    "steerable, C(8)": ({"model": "steerable", "group": "C(8)", "width": 4, "dropout": 0}, 1),
 }
+SHARED = {"batch_size": 32, "label_smoothing": 0, "validations": 10, "audit": False}
 
 
 def result(folder, **settings):
-    if (folder / "metrics.json").exists():
-        return json.loads((folder / "metrics.json").read_text())
-    common = {"batch_size": 32, "validations": 1, "audit": False, "progress": False}
-    return train("rotated-digits", folder, resume=True, **common, **settings)
+    if not (folder / "metrics.json").exists():
+        train("rotated-digits", folder, resume=True, progress=False, **SHARED, **settings)
+    *_, last = csv.DictReader((folder / "metrics.csv").read_text().splitlines())
+    return json.loads((folder / "metrics.json").read_text()) | {"loss": float(last["train_loss"])}
+
+
+def row(name, runs):
+    errors = [100 * run["test"]["error"] for run in runs]
+    return [
+        name,
+        *(
+            f"{np.mean([run[k] for run in runs]):,.0f}"
+            for k in ("parameters", "steps", "cpu_seconds")
+        ),
+        f"{np.mean([run['loss'] for run in runs]):.3f}",
+        f"{np.mean(errors):.1f} ± {np.std(errors, ddof=len(errors) > 1):.1f}",
+    ]
 
 
 def main():
+    keep_freed_memory()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--samples", type=int, nargs="+", default=[250, 1000, 6400])
-    parser.add_argument("--steps", type=int, default=200)
-    parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--test-samples", type=int, default=2000)
+    for flag, default in {"samples": 1000, "steps": 800, "seeds": 3, "test-samples": 2000}.items():
+        parser.add_argument(f"--{flag}", type=int, default=default)
     options = parser.parse_args()
-    shared = {"data": options.data, "steps": options.steps, "test_samples": options.test_samples}
-    errors = np.zeros((len(NETWORKS), len(options.samples), options.seeds))
-    weights = {}
-    for seed, column, row in np.ndindex(*errors.shape[::-1]):
-        (name, network), samples = list(NETWORKS.items())[row], options.samples[column]
-        folder = options.out / f"net{row}-{samples}-{options.steps}-{options.test_samples}-{seed}"
-        metrics = result(folder, samples=samples, seed=seed, **shared, **network)
-        errors[row, column, seed], weights[name] = (
-            100 * metrics["test"]["error"],
-            metrics["parameters"],
-        )
-
-    drawn, rows = figure(), []
-    axes = drawn.subplots()
-    for name, table in zip(NETWORKS, errors, strict=True):
-        means, spreads = table.mean(1), table.std(1, ddof=options.seeds > 1)
-        cells = (f"{mean:.1f} ± {spread:.1f}" for mean, spread in zip(means, spreads, strict=True))
-        rows.append([name, f"{weights[name]:,}", *cells])
-        axes.errorbar(options.samples, means, spreads, marker="o", capsize=3, label=name)
-    axes.set(xscale="log", yscale="log", xlabel="training digits", ylabel="test error, %")
-    axes.minorticks_off()
-    axes.set_xticks(options.samples, [f"{n:,}" for n in options.samples])
-    ticks = [n for n in (1, 2, 3, 5, 10, 20, 30, 50) if errors.min() / 1.5 < n < errors.max() * 1.5]
-    axes.set_yticks(ticks, map(str, ticks))
-    drawn.legend(loc="outside right center", frameon=False)
-    drawn.savefig(options.out / "rotated-digits.png", dpi=100)
-    print_table(["network", "weights", *(f"{n:,} digits" for n in options.samples)], rows)
+    data = {key: getattr(options, key) for key in ("data", "samples", "test_samples")}
+    sizes = f"{options.samples}-{options.steps}-{options.test_samples}"
+    runs = {name: [] for name in NETWORKS}
+    for seed in range(options.seeds):
+        for number, (name, (network, factor)) in enumerate(NETWORKS.items()):
+            folder, steps = options.out / f"net{number}-{sizes}-{seed}", factor * options.steps
+            runs[name].append(result(folder, seed=seed, steps=steps, **data, **network))
+    header = ["network", "weights", "steps", "CPU s", "last training loss", "test error, %"]
+    print_table(header, [row(*pair) for pair in runs.items()])
 
 
 if __name__ == "__main__":
