@@ -9,9 +9,10 @@ import argparse
 import json
 import statistics
 from pathlib import Path
+from typing import get_args
 
-from equipact.models.graph.networks import GRAPH_NETWORKS
 from equipact.train import train
+from equipact.train.recipes import find_config
 
 
 def result(recipe, folder, **settings):
@@ -27,13 +28,14 @@ def main():
     parser.add_argument("metric")
     parser.add_argument("settings", nargs="*", metavar="KEY=VALUE")
     parser.add_argument("--out", type=Path, required=True)
-    parser.add_argument("--models", default=",".join(GRAPH_NETWORKS))
+    parser.add_argument("--models", help="by default all that the recipe takes")
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_intermixed_args()
     settings = dict(setting.split("=", 1) for setting in options.settings)
+    known = find_config(options.recipe).model_fields["model"].annotation
     print(f"| model | parameters | {options.metric}: mean ± s.d. | by seed | CPU s a run |")
     print("|---|---|---|---|---|")
-    for model in options.models.split(","):
+    for model in options.models.split(",") if options.models else get_args(known):
         runs = [
             result(options.recipe, options.out / f"{model}-{n}", model=model, seed=n, **settings)
             for n in range(options.seeds)

@@ -32,5 +32,6 @@ def test_the_tutorial_runs(tmp_path, monkeypatch, capsys):
 def test_the_reference_page_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(STORED / "forces", "runs/mine")
+    shutil.copytree(STORED / "forces-many-body", "runs/other")
     forces = run_python("potentials")["out"]["forces"]
     assert forces[0, 0] == -forces[1, 0] != 0

@@ -90,7 +90,7 @@ class Forces(StructureRecipe[ForcesConfig]):
                 f"No two atoms of {config.data} are within the cutoff of {config.cutoff} Å. "
                 "Check --length-unit and --cutoff."
             )
-        metadata = {
+        metadata: dict[str, Any] = {
             "elements": elements_of(splits[0]),
             "periodic": any(frame.pbc.any() for frame in frames),
             "neighbours": edges / atoms,
@@ -384,7 +384,8 @@ def _calibrate(
     metadata["normalisation"] = {"offsets": offsets[:, None].tolist(), "scale": scale}
     if config.repulsion or references:
         metadata["isolated"] = describe_isolated(metadata, references, config.cutoff)
-    if config.energy_weight and (unknown := [z for z in elements if z not in references]):
+    unknown = [z for z in elements if z not in references]
+    if "isolated" in metadata and config.energy_weight and unknown:
         notify(
             f"No isolated {', '.join(symbols_of(unknown))} is given, so atomization energies will "
             "be arbitrary. To fix them, add frames of one atom or give --reference-energies."
