@@ -83,5 +83,5 @@ class QM9Config(MoleculeConfig):
     validation_share: Share = VALIDATED / MOLECULES
     test_share: Share = TESTED / MOLECULES
     cutoff: NonNegativeFloat = 4.0
-    steps: PositiveInt | None = 5000
+    steps: PositiveInt | None = 14_000
     validations: PositiveInt | None = 10

@@ -44,7 +44,7 @@ class MoleculeRecipe(StructureRecipe[MoleculeConfigT]):
     monitor = "mae"
     model_defaults: ClassVar = {
         "tfn": {"features": 16, "layers": 3},
-        "many_body": {"features": 32, "layers": 2, "radial": 12},
+        "many_body": {"features": 32, "layers": 2, "radial": 12, "lr": 0.012, "clip": 5},
     }
 
     @cached_property
