@@ -74,8 +74,8 @@ class PathScan:
 
     def jumps(self, grid: Iterable[float], budget: int) -> Iterator[tuple[float, list[Mismatch]]]:
         """Each jump's place and size. `budget` calls first refine the grid where it looks rough."""
-        for place in grid:
-            self.sample(float(place))
+        for point in grid:
+            self.sample(float(point))
         for _ in range(budget):
             score, low, high = self._roughest()
             if not score or high - low <= self.width:
@@ -106,10 +106,10 @@ class PathScan:
 
         The search stays within its last few intervals, or among many jumps it would follow none.
         """
-        first, low, high = self._roughest()
-        score, trail = first, deque[tuple[float, float]](maxlen=_TRAIL)
+        peak, low, high = self._roughest()
+        score, trail = peak, deque[tuple[float, float]](maxlen=_TRAIL)
         for _ in range(_MOST_HALVINGS):
-            if score <= first / _FADED:
+            if score <= peak / _FADED:
                 return None
             if high - low <= self.width:
                 break
@@ -117,8 +117,9 @@ class PathScan:
             trail.append((low, high))
             within = np.min(trail), np.max(trail)
             score, low, high = self._roughest(within)
-            if score <= first / _FADED:  # the long stencils see nothing among close jumps
+            if score <= peak / _FADED:  # the long stencils see nothing among close jumps
                 score, low, high = self._roughest(within, crowded=True)
+                peak = max(peak, score)
         return (low + high) / 2
 
     def _roughest(

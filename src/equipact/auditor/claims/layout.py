@@ -40,10 +40,11 @@ class Layout:
     @cached_property
     def example(self) -> Structure:
         positions = _numbers(self.positions).reshape(-1, self.dim)
-        cell, pbc = None, np.zeros(self.dim, dtype=bool)
+        cell: Array | None = None
+        pbc: Array = np.zeros(self.dim, dtype=bool)
         if self.cell and _numbers(self.cell).size == self.dim**2:
             cell = _numbers(self.cell).reshape(self.dim, self.dim)
-            pbc = cell.any(1) & (True if self.stated_pbc is None else self.stated_pbc)
+            pbc = np.logical_and(cell.any(1), True if self.stated_pbc is None else self.stated_pbc)
         return Structure(positions, np.arange(len(positions)), cell, pbc)
 
     @cached_property

@@ -65,7 +65,7 @@ def page(report: Report) -> Document:
 
 
 def card(report: Report) -> Document:
-    blocks = [Facts(_diagnosis(report)), Bullets(report.notes)]
+    blocks: list[Block] = [Facts(_diagnosis(report)), Bullets(report.notes)]
     blocks += _record(report, with_claims=True)
     blocks += [
         Heading("Elements tried"),
