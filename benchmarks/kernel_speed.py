@@ -3,15 +3,20 @@
     python benchmarks/kernel_speed.py {convolution,sevennet,mace,threads,scaling,large,start}...
 
 `sevennet` needs the sevenn package, and `mace` needs mace-torch, which pins an older e3nn.
-`large` and `start` measure the process itself, so run each alone.
+The last four need `--run`, a run of `equipact train forces` on silicon; a few steps will do.
+`large` and `start` leave the allocator as it is, so run them apart from the others.
 """
 
 import argparse
 import copy
 import resource
+import subprocess
+import sys
 import time
 from functools import partial
+from pathlib import Path
 
+import graph_speed
 import numpy as np
 import torch
 from ase.build import bulk
@@ -28,10 +33,6 @@ def silicon(cells=3):
     atoms = bulk("Si", cubic=True).repeat(cells)
     atoms.rattle(0.02, seed=0)
     return atoms
-
-
-def tensors(atoms):
-    return torch.tensor(atoms.positions).float(), torch.tensor(atoms.cell.array).float()
 
 
 def convolution_sides(irreps, cells=3):
@@ -52,7 +53,8 @@ def convolution_sides(irreps, cells=3):
         shared_weights=False,
         internal_weights=False,
     )
-    pos, cell = tensors(silicon(cells))
+    atoms = silicon(cells)
+    pos, cell = torch.tensor(atoms.positions), torch.tensor(atoms.cell.array)
     edge_index, _ = eq.nn.periodic_graph(pos, cell, cutoff=CUTOFF)
     sender, receiver = edge_index
 
@@ -86,7 +88,7 @@ def plain(side, *operands):
         return side(*operands)
 
 
-def convolution(rounds):
+def convolution(arguments):
     table = []
     for irreps in WIDTHS:
         sides, operands = convolution_sides(irreps)
@@ -94,7 +96,9 @@ def convolution(rounds):
         for step in (forward, forces, training):
             runs = {name: partial(step, side, operands) for name, side in sides.items()}
             runs["e3nn"](), runs["e3nn"]()  # TorchScript optimizes on later calls.
-            ms = {name: 1e3 * seconds for name, seconds in interleaved(runs, rounds).items()}
+            ms = {
+                name: 1e3 * seconds for name, seconds in interleaved(runs, arguments.rounds).items()
+            }
             ours, theirs = peak_bytes(runs["Equipact"]), peak_bytes(runs["e3nn"])
             times = [f"{ms['Equipact']:.1f}", f"{ms['plain']:.0f}", f"{ms['e3nn']:.0f}"]
             ratios = [
@@ -109,27 +113,22 @@ def convolution(rounds):
 
 def compare_calculators(name, theirs, rounds):
     atoms, ours = silicon(), eq.accelerate(copy.deepcopy(theirs))
-
-    def call(calculator):
-        calculator.reset()
-        return calculator.get_forces(atoms)
-
-    start = time.perf_counter()
+    call, start = partial(force_call, atoms=atoms), time.process_time()
     found = call(ours)
-    first = time.perf_counter() - start
+    first = time.process_time() - start
     call(theirs)  # TorchScript optimizes on later calls.
-    error = np.abs(found - call(theirs)).max()
+    error = f"{np.abs(found - call(theirs)).max():.1e} of {np.abs(found).max():.1e}"
     seconds = interleaved({"ours": partial(call, ours), "theirs": partial(call, theirs)}, rounds)
     times = [f"{1e3 * seconds[side]:.0f}" for side in ("theirs", "ours")]
     ratio = f"{seconds['theirs'] / seconds['ours']:.1f}"
     header = ["model", "e3nn, ms", "accelerated, ms", "speed-up", "force difference, eV/Å"]
-    print_table([*header, "first call, s"], [[name, *times, ratio, f"{error:.1e}", f"{first:.1f}"]])
+    print_table([*header, "first call, s"], [[name, *times, ratio, error, f"{first:.1f}"]])
 
 
-def sevennet(rounds):
+def sevennet(arguments):
     from sevenn.calculator import SevenNetCalculator
 
-    compare_calculators("SevenNet-0", SevenNetCalculator("7net-0", device="cpu"), rounds)
+    compare_calculators("SevenNet-0", SevenNetCalculator("7net-0", device="cpu"), arguments.rounds)
 
 
 def mace_calculator():
@@ -151,74 +150,96 @@ def mace_calculator():
     return MACECalculator(models=[model], device="cpu", default_dtype="float32")
 
 
-def mace(rounds):
-    compare_calculators("MACE, medium", mace_calculator(), rounds)
+def mace(arguments):
+    compare_calculators("MACE, medium", mace_calculator(), arguments.rounds)
 
 
-def default_potential():
-    """The network of `equipact train forces`, with random weights."""
-    options = {"features": 48, "layers": 2, "radial": 16, "cutoff": CUTOFF, "sum_divisor": 5.0}
-    network = eq.models.TensorFieldNetwork(outputs={"energy": "scalar"}, **options)
-    return eq.models.Potential(network).eval()
+def force_call(calculator, atoms):
+    """Find the neighbors, the energy, the forces and the stress."""
+    calculator.reset()
+    return calculator.get_forces(atoms)
 
 
-def force_call(potential, atoms):
-    """A function that finds the neighbors, the energy and the forces."""
-    (pos, cell), z = tensors(atoms), torch.tensor(atoms.numbers)
-    return torch.no_grad()(partial(potential, pos, z=z, cell=cell))
-
-
-def threads(rounds):
-    sides, operands = convolution_sides(WIDTHS[0])
-    runs = {
-        f"convolution, {step.__name__}": partial(step, sides["Equipact"], operands)
-        for step in (forward, forces, training)
-    }
-    runs["default potential, 8,000 atoms"] = force_call(default_potential(), silicon(10))
+def threads(arguments):
+    runs = {}
+    for cells in (3, 5):
+        sides, operands = convolution_sides(WIDTHS[0], cells)
+        for step in (forward, forces, training):
+            name = f"convolution, {8 * cells**3:,} atoms, {step.__name__}"
+            runs[name] = partial(step, sides["Equipact"], operands)
+    _, pos, batch = graph_speed.molecules(arguments.qm9)
+    egnn = graph_speed.egnn_sides(pos, eq.nn.full_graph(batch))["Equipact"]
+    for step in (graph_speed.infer, graph_speed.train):
+        runs[f"EGNN, 96 molecules, {step.__name__}"] = partial(step, egnn, pos)
+    calculator = eq.interop.EquipactCalculator(arguments.run)
+    for cells in (5, 11):
+        runs[f"potential, {8 * cells**3:,} atoms"] = partial(force_call, calculator, silicon(cells))
     table = []
     for name, run in runs.items():
-        one, two = on_threads(run, rounds)
+        one, two = on_threads(run, arguments.rounds)
         table.append([name, f"{1e3 * one:.1f}", f"{1e3 * two:.1f}", f"{one / two:.2f}"])
     print_table(["step", "one thread, ms", "two threads, ms", "speed-up"], table)
 
 
-def scaling(rounds):
-    potential = default_potential()
-    runs = {8 * n**3: force_call(potential, silicon(n)) for n in (5, 11, 24)}
-    seconds = interleaved(runs, rounds)
+def scaling(arguments):
+    calculator = eq.interop.EquipactCalculator(arguments.run)
+    runs = {8 * n**3: partial(force_call, calculator, silicon(n)) for n in (5, 11, 24)}
+    seconds = interleaved(runs, arguments.rounds)
     table = [[f"{n:,}", f"{s:.3f}", f"{1e6 * s / n:.1f}"] for n, s in seconds.items()]
     print_table(["atoms", "s", "µs for each atom"], table)
 
 
-def large(_):
-    atoms = silicon(24)
-    force_call(default_potential(), atoms)()
+def large(arguments):
+    atoms, start = silicon(24), time.process_time()
+    force_call(eq.interop.EquipactCalculator(arguments.run), atoms)
+    seconds = time.process_time() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    print(f"A force call on {len(atoms):,} atoms: the process's peak memory is {peak:.2f} GB\n")
+    print(f"{len(atoms):,} atoms: {seconds:.0f} s, and the process's peak is {peak:.2f} GB\n")
 
 
-def start(_):
-    times = [time.process_time()]
-    call = force_call(default_potential(), silicon())
-    for _ in range(2):
-        times.append(time.process_time())
-        call()
-    steps = ["importing torch and ASE", "importing Equipact, and building", "first call", "second"]
-    print_table(steps, [[f"{s:.2f} s" for s in np.diff([0, *times, time.process_time()])]])
+START = """
+import sys, time
+import torch
+times = [time.process_time()]
+from ase import Atoms
+from equipact.interop import EquipactCalculator
+calculator = EquipactCalculator(sys.argv[1])
+times.append(time.process_time())
+for _ in range(2):
+    calculator.reset()
+    calculator.get_forces(Atoms("Si2", [[0, 0, 0], [1.3, 1.3, 1.3]], cell=[4, 4, 4], pbc=True))
+    times.append(time.process_time())
+print(*times)
+"""
+
+
+def start(arguments):
+    """CPU seconds of a new process."""
+    command = [sys.executable, "-c", START, arguments.run]
+    ends = [subprocess.check_output(command).split() for _ in range(arguments.rounds)]
+    times = np.median(np.array(ends, dtype=float), axis=0)
+    steps = ["importing torch", "other imports, and loading", "first call", "second call"]
+    row = [f"{seconds:.2f} s" for seconds in (*np.diff([0, *times]), times[2])]
+    print_table([*steps, "to the first forces"], [row])
 
 
 def main():
-    cases = {f.__name__: f for f in (convolution, sevennet, mace, threads, scaling, large, start)}
+    of_run = threads, scaling, large, start
+    cases = {f.__name__: f for f in (convolution, sevennet, mace, *of_run)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="+", choices=list(cases))
+    parser.add_argument("--run", help="a run of `equipact train forces` on silicon")
+    parser.add_argument("--qm9", type=Path)
     parser.add_argument("--rounds", type=int, default=5)
     arguments = parser.parse_args()
+    if not arguments.run and any(cases[case] in of_run for case in arguments.cases):
+        parser.error("threads, scaling, large and start need --run")
     if not {"large", "start"} & set(arguments.cases):
         keep_freed_memory()
     torch.manual_seed(0)
     torch.set_flush_denormal(True)  # Subnormal numbers would slow the peers, and flatter us.
     for case in arguments.cases:
-        cases[case](arguments.rounds)
+        cases[case](arguments)
 
 
 if __name__ == "__main__":
