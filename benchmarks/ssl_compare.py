@@ -137,6 +137,7 @@ def main():
     print_differences(scores, DIFFERENCES, SUMMARY)
     full = {n: {s: run for s, run in scores[n].items() if run["few_shot"]} for n in names}
     print_means(full, names, TRANSFER)
+    print_differences(defaultdict(dict, full), DIFFERENCES, TRANSFER)
     print_means(scores, ["untrained", *METHODS[1:]], REDUNDANCY)
     sweep = ["star-mmoe-2", "star-mmoe-4", "star-mmoe", "star-mmoe-16"]
     print_means(scores, sweep, REDUNDANCY | SUMMARY)
