@@ -16,7 +16,7 @@ TINY = {"features": 8, "layers": 2, "samples": 20, "steps": 2, "audit": False, "
 RING = np.roll(np.eye(5, dtype=int), 1, axis=0) + np.roll(np.eye(5, dtype=int), -1, axis=0)
 
 
-@pytest.mark.parametrize("model", ["egnn", "radial_field", "schnet", "tfn", "gnn"])
+@pytest.mark.parametrize("model", ["egnn", "radial_field", "schnet", "tfn", "many_body", "gnn"])
 def test_noise_tells_the_nodes_of_a_ring_apart_except_in_the_plain_network(tmp_path, model):
     train("autoencoder", tmp_path, model=model, **TINY)
     embedding, logits = eq.load(tmp_path)(torch.tensor(RING[None]))

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("no_curve")
 TINY = {"features": 8, "layers": 2, "steps": 3, "validations": 1, "audit": False, "progress": False}
 
 
-@pytest.mark.parametrize("model", ["egnn", "schnet", "tfn", "radial_field", "gnn"])
+@pytest.mark.parametrize("model", ["egnn", "schnet", "tfn", "many_body", "radial_field", "gnn"])
 def test_only_the_plain_network_breaks_the_symmetry(tmp_path, model):
     data = write_particles(tmp_path / "a.npz", y_velocity=np.ones((20, 3, 3)))
     train("nbody", tmp_path / "run", data=data, model=model, precision="64", **TINY)

@@ -41,6 +41,7 @@ def as_matrix(voigt):
         ({"target": "moment", "model": "tfn"}, "vector", lambda y: y @ MIRROR.T),
         ({"target": "moment", "law": "pseudovector"}, "pseudovector", lambda y: -y @ MIRROR.T),
         ({"target": "moment", "law": "3*scalar"}, "3*scalar", lambda y: y),
+        ({"target": "polar", "model": "many_body"}, "tensor(2)", lambda y: MIRROR @ y @ MIRROR.T),
         ({"target": "push"}, "vector", lambda y: y @ MIRROR.T),
         ({"target": "polar"}, "tensor(2)", lambda y: MIRROR @ y @ MIRROR.T),
         ({"target": "polar", "law": "Voigt"}, "voigt", lambda y: MIRROR @ y @ MIRROR.T),

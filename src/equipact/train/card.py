@@ -51,6 +51,8 @@ def model_card(folder: Path) -> tuple[Document, dict[str, Any]]:
     for key in settings.keys() & run.config.path_fields():
         settings[key] = ", ".join(path.name for path in paths_of(settings[key]))
     settings.update({k: with_file(v, file_in(v).name) for k, v in run.config.factories().items()})
+    physics = _physics(metrics)
+    dynamics: list[Block] = [Heading("Dynamics"), Facts(physics)] if physics else []
     blocks: list[Block] = [
         Paragraph(run.config.summary()),
         Facts([*_subject(run, settings, metrics), ("trained", _length(metrics))]),
@@ -61,7 +63,7 @@ def model_card(folder: Path) -> tuple[Document, dict[str, Any]]:
         Heading("Symmetry"),
         Facts([_symmetry(metrics["audit"])]),
         *([Code(contract.to_toml())] if contract else []),
-        *([Heading("Dynamics"), Facts(physics)] if (physics := _physics(metrics)) else []),
+        *dynamics,
         Heading("Limits"),
         Paragraph(
             "Accuracy was measured on data like the training set, and the audit ran on a few "

@@ -315,4 +315,5 @@ def _offsets(
         shift * row
         for shift, row in zip(shifts.to(pos.dtype).split(1, 1), cells.unbind(1), strict=True)
     )
-    return a + b + c
+    offsets: Tensor = a + b + c
+    return offsets

@@ -63,19 +63,27 @@ class RepulsiveCore(_PairTerm):
 
 
 class Bonding(_PairTerm):
-    """How far each atom is bound: 1 with any neighbor within a bond's reach, and 0 with none.
+    """How far each atom is bound: 1 with the neighbors that training atoms have, and 0 with none.
 
-    s = 1 - (1 - min(n, 1))³, where n = Σ_j ((cutoff - d) / (cutoff - reach))³. It is continuous
-    with two derivatives.
+    s = 1 - (1 - min(n / full, 1))², where n = Σ_j `neighbor_weight`. Its slope is continuous.
     """
+
+    def __init__(self, reach: Table, full: float) -> None:
+        super().__init__(reach)
+        self.full = full
 
     def forward(self, edges: Edges, species: Tensor) -> Tensor | None:
         """s for each atom, unless all are 1."""
         assert edges.cutoff is not None
-        reach = self._on_edges(edges, species)
-        near = (edges.cutoff - edges.lengths()).clamp(min=0) / (edges.cutoff - reach)
-        count = near.new_zeros(edges.nodes).index_add(0, edges.receiver, near[:, 0] ** 3)
-        if not torch.compiler.is_compiling() and (count >= 1).all():
+        weights = neighbor_weight(edges.lengths(), self._on_edges(edges, species), edges.cutoff)
+        count = weights.new_zeros(edges.nodes).index_add(0, edges.receiver, weights[:, 0])
+        if not torch.compiler.is_compiling() and (count >= self.full).all():
             return None
-        bound: Tensor = 1 - (1 - count.double()).clamp(min=0) ** 3
+        bound: Tensor = 1 - (1 - count.double() / self.full).clamp(min=0) ** 2
         return bound
+
+
+def neighbor_weight(d: Tensor, reach: Tensor, cutoff: float) -> Tensor:
+    """((cutoff - d) / (cutoff - reach))³, which is 1 at the reach of a bond."""
+    weight: Tensor = ((cutoff - d).clamp(min=0) / (cutoff - reach)) ** 3
+    return weight

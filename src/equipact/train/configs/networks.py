@@ -15,7 +15,7 @@ MAX_GENERATED = 1_000_000  # samples that a recipe makes up in memory
 
 
 class NetworkConfig(SplitConfig):
-    model: Literal["egnn", "schnet", "tfn", "radial_field", "gnn"] = "egnn"
+    model: Literal["egnn", "schnet", "tfn", "many_body", "radial_field", "gnn"] = "egnn"
     """The graph network."""
     features: PositiveInt = 64
     """Width of each layer."""

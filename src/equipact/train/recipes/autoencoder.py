@@ -76,7 +76,10 @@ class GraphAutoencoder(nn.Module):
 class Autoencoder(Recipe[AutoencoderConfig]):
     config_type = AutoencoderConfig
     monitor = "bce"
-    model_defaults: ClassVar = {"tfn": {"dim": 3, "features": 16, "layers": 4}}
+    model_defaults: ClassVar = {
+        "tfn": {"dim": 3, "features": 16, "layers": 4},
+        "many_body": {"dim": 3, "features": 16, "layers": 2},
+    }
 
     @classmethod
     def prepare(cls, config: AutoencoderConfig) -> Data:

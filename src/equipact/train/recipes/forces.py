@@ -30,6 +30,7 @@ from equipact.train.recipe import Batch, Data, Dataset, Metrics
 from equipact.train.recipes.forces_finetuning import Parent
 from equipact.train.recipes.forces_model import ForceField
 from equipact.train.recipes.forces_priors import (
+    Extremes,
     describe_core,
     describe_isolated,
     fit_offsets,
@@ -367,9 +368,11 @@ def _calibrate(
         spread = torch.cat([graph["forces"] for graph in train.graphs]).numpy()
     size = float(np.sqrt(np.square(spread).mean()))
     scale = [max(size, 1e-3)]
+    extremes = Extremes.of(train, elements, config.cutoff)
+    if parent:
+        extremes = extremes.joined(parent.extremes(elements, config.cutoff))
     if config.repulsion:
-        seen = parent.closest(elements, config.cutoff) if parent else None
-        metadata["core"] = describe_core(train, elements, config.cutoff, seen)
+        metadata["core"] = describe_core(extremes, elements, config.cutoff)
     if parent:
         # The new data may come from another method, whose energies have another zero.
         scale = parent.facts["normalisation"]["scale"]
@@ -383,7 +386,9 @@ def _calibrate(
         references = parent.references(elements, offsets - start) | references
     metadata["normalisation"] = {"offsets": offsets[:, None].tolist(), "scale": scale}
     if config.repulsion or references:
-        metadata["isolated"] = describe_isolated(metadata, references, config.cutoff)
+        metadata["isolated"] = describe_isolated(
+            metadata, references, extremes.fewest, config.cutoff
+        )
     unknown = [z for z in elements if z not in references]
     if "isolated" in metadata and config.energy_weight and unknown:
         notify(

@@ -12,6 +12,7 @@ from equipact.errors import InputError, require
 from equipact.train.configs.forces import ForcesConfig
 from equipact.train.datasets import GraphSet
 from equipact.train.recipes.forces_model import ForceField
+from equipact.train.recipes.forces_priors import Extremes
 from equipact.train.run import Run, open_run
 
 ARCHITECTURE = ("model", "features", "layers", "cutoff", "radial", "max_order")
@@ -64,13 +65,13 @@ class Parent:
         energies = dict(zip(elements, self.by_element(isolated["energies"], elements), strict=True))
         return {z: float(energies[z]) for z in isolated["known"]}
 
-    def closest(self, elements: list[int], cutoff: float) -> np.ndarray:
-        """The closest approach of each pair in the parent's data."""
+    def extremes(self, elements: list[int], cutoff: float) -> Extremes:
+        """Those of the parent's data, as far as it has recorded them."""
         table = np.full((len(elements), len(elements)), cutoff)
         if "core" in self.facts:
             places = np.searchsorted(elements, self.facts["elements"])
             table[np.ix_(places, places)] = self.facts["core"]["closest"]
-        return table
+        return Extremes(table, self.facts.get("isolated", {}).get("fewest_neighbors", np.inf))
 
     def copy_weights(self, model: ForceField) -> None:
         """A new element starts as the known one of the nearest covalent radius."""
@@ -92,7 +93,7 @@ class Parent:
         firsts = {z: n for n, graph in enumerate(train.graphs) for z in graph["z"].tolist()}
         frames = np.union1d(frames, list(firsts.values()))
         missing = []
-        for graph in (train.graphs[n] for n in frames):
+        for graph in (train.graphs[n] for n in frames.tolist()):
             found = model.eval()(graph["pos"], graph["z"], None, graph["cell"], graph["pbc"])
             missing.append((graph["energy"] - found["energy"]).item())
         return frames, np.array(missing)

@@ -40,7 +40,7 @@ class ForceField(nn.Module):
         self.core = RepulsiveCore(metadata["core"]["onset"]) if "core" in metadata else None
         self.bonding = None
         if isolated := metadata.get("isolated"):
-            self.bonding = Bonding(isolated["bond_reach"])
+            self.bonding = Bonding(isolated["bond_reach"], isolated["bound_at"])
             energies = torch.tensor(isolated["energies"], dtype=torch.float64)
             self.register_buffer("isolated", energies, persistent=False)
         outputs = {"energy": "scalar", "forces": "vector[atom]"}

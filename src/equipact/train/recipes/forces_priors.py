@@ -1,6 +1,8 @@
 """From training frames to a potential's offsets, isolated atoms and repulsive core."""
 
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ from equipact.data import Structure
 from equipact.data.elements import symbols_of
 from equipact.data.potential_labels import PotentialLabels
 from equipact.errors import require
+from equipact.models.graph.priors import neighbor_weight
 from equipact.train.configs.forces import ForcesConfig
 from equipact.train.datasets import GraphSet, neighbor_list
 from equipact.utils.notices import notify
@@ -20,6 +23,9 @@ _ONSET = 0.9  # of a pair's closest approach, which leaves room for hotter dynam
 # Å. With no reference, an atom is bound by the work of a typical force over this length. That is
 # 3 eV for an organic molecule and 2 eV for silicon, and it shrinks with the forces of a noble gas.
 _BINDING_LENGTH = 2.5
+# An atom is wholly bound at this share of the least neighbor count of a training atom. The top of
+# the range is that of two bonds, so a model of the bulk leaves most small molecules alone.
+_BOUND_AT, _BOUND_AT_RANGE = 0.8, (0.5, 2.0)
 _STRONGEST_BINDING = 15.0  # eV for each atom. Tungsten has 9.
 _SAME_ENERGY = 1e-3  # eV
 _FRAMES_SEARCHED = 5000
@@ -56,11 +62,11 @@ def fit_offsets(counts: np.ndarray, energies: np.ndarray, start: np.ndarray) -> 
         offsets = (
             offsets + directions @ np.linalg.lstsq(counts @ directions, missing, rcond=None)[0]
         )
-    return offsets
+    return np.asarray(offsets)
 
 
 def describe_isolated(
-    metadata: Mapping[str, Any], references: Mapping[int, float], cutoff: float
+    metadata: Mapping[str, Any], references: Mapping[int, float], fewest: float, cutoff: float
 ) -> dict[str, Any]:
     """Each element's energy as an isolated atom, and which of them are references."""
     elements, fit = metadata["elements"], metadata["normalisation"]
@@ -74,26 +80,47 @@ def describe_isolated(
             f"The reference energies bind an atom by {binding.max():.3g} eV, which is too much. "
             "Check that they are in eV, and from the same method as the frames."
         )
-    return {"energies": energies, "known": known, "bond_reach": _reach(elements, cutoff).tolist()}
+    return {
+        "energies": energies,
+        "known": known,
+        "bond_reach": _reach(elements, cutoff).tolist(),
+        "fewest_neighbors": fewest,
+        "bound_at": float(np.clip(_BOUND_AT * fewest, *_BOUND_AT_RANGE)),
+    }
 
 
-def describe_core(
-    train: GraphSet, elements: list[int], cutoff: float, seen: np.ndarray | None = None
-) -> dict[str, Any]:
-    """Each pair's closest approach, here or in `seen`, and where its core sets in."""
-    size = len(elements)
-    closest = torch.full((size * size,), cutoff, dtype=torch.float64)
-    for graph in train.graphs[:: len(train) // _FRAMES_SEARCHED + 1]:
-        found = graph if "edge_index" in graph else neighbor_list(graph, cutoff, periodic=True)
-        (sender, receiver), pos = found["edge_index"], graph["pos"].double()
-        vectors = pos[receiver] - pos[sender]
-        if "shifts" in found:
-            vectors -= found["shifts"].double() @ graph["cell"][0].double()
-        species = torch.searchsorted(torch.tensor(elements), graph["z"])
-        pairs = species[sender] * size + species[receiver]
-        closest.scatter_reduce_(0, pairs, vectors.norm(dim=1), "amin")
-    table = np.minimum(closest.view(size, size).numpy(), cutoff if seen is None else seen)
-    table = np.minimum(table, table.T)
+@dataclass(frozen=True)
+class Extremes:
+    """How far a data set goes: each pair's closest approach, and an atom's least neighbor count."""
+
+    closest: np.ndarray
+    fewest: float
+
+    @staticmethod
+    def of(train: GraphSet, elements: list[int], cutoff: float) -> "Extremes":
+        size, reach = len(elements), torch.tensor(_reach(elements, cutoff)).flatten()
+        closest, fewest = torch.full_like(reach, cutoff), math.inf
+        for graph in train.graphs[:: len(train) // _FRAMES_SEARCHED + 1]:
+            found = graph if "edge_index" in graph else neighbor_list(graph, cutoff, periodic=True)
+            (sender, receiver), pos = found["edge_index"], graph["pos"].double()
+            vectors = pos[receiver] - pos[sender]
+            if "shifts" in found:
+                vectors -= found["shifts"].double() @ graph["cell"][0].double()
+            species = torch.searchsorted(torch.tensor(elements), graph["z"])
+            pairs, d = species[sender] * size + species[receiver], vectors.norm(dim=1)
+            closest.scatter_reduce_(0, pairs, d, "amin")
+            weights = neighbor_weight(d, reach[pairs], cutoff)
+            fewest = min(fewest, float(d.new_zeros(len(pos)).index_add(0, receiver, weights).min()))
+        table = closest.view(size, size).numpy()
+        return Extremes(np.minimum(table, table.T), fewest)
+
+    def joined(self, other: "Extremes") -> "Extremes":
+        return Extremes(np.minimum(self.closest, other.closest), min(self.fewest, other.fewest))
+
+
+def describe_core(extremes: Extremes, elements: list[int], cutoff: float) -> dict[str, Any]:
+    """Each pair's closest approach, and where its core sets in."""
+    table = extremes.closest
     known = np.where(table < cutoff, np.minimum(table, _LONGEST * cutoff), _reach(elements, cutoff))
     return {"closest": table.tolist(), "onset": (_ONSET * known).tolist()}
 

@@ -78,7 +78,10 @@ class ParticleModel(nn.Module):
 class NBodyRecipe(Recipe[NBodyConfig]):
     config_type = NBodyConfig
     monitor = "mse"
-    model_defaults: ClassVar = {"tfn": {"features": 16, "layers": 3}}
+    model_defaults: ClassVar = {
+        "tfn": {"features": 16, "layers": 3},
+        "many_body": {"features": 16, "layers": 2},
+    }
 
     @classmethod
     def prepare(cls, config: NBodyConfig) -> Data:
