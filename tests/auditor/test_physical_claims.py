@@ -9,6 +9,7 @@ import torch
 from ase.calculators.emt import EMT
 from ase.calculators.fd import calculate_numerical_stress
 from ase.calculators.lj import LennardJones
+from scipy.spatial.distance import pdist
 
 import equipact as eq
 from tests.auditor.parts import quick
@@ -218,3 +219,71 @@ def test_a_torch_model_of_arrays(fault):
     example = {"z": torch.full([4], 29), "pos": torch.tensor(cluster().positions).float()}
     report = quick(Pairs(fault), contract, example, trials=1)
     assert {claim.verdict for claim in report.claims} == {"broken" if fault else "holds"}
+
+
+def altered(change):
+    """A sound potential as a function, with `change(atoms, outputs)` applied to what it returns."""
+
+    def model(atoms):
+        found = {"stress": None} | Toy().compute(atoms, ["cell"])
+        del found["energies"]
+        return found | change(atoms, found)
+
+    return model
+
+
+@pytest.mark.parametrize("claim", ["smooth", "repulsive"])
+@pytest.mark.parametrize("second", [cluster, crystal])
+def test_forces_that_are_not_finite_are_no_pass_whatever_the_next_example_gives(claim, second):
+    def nan_for_close_gold(atoms, found):
+        gold = atoms.positions[atoms.numbers == 79]
+        close = (pdist(gold) < 1).any()
+        return {"forces": found["forces"] * np.nan} if close else {}
+
+    report = quick(altered(nan_for_close_gold), claiming(claim), [cluster(), second()], trials=1)
+    assert report.verdict == "inconclusive"
+    assert "not finite" in report.remedy
+
+
+def test_each_example_brings_its_species_whatever_their_input_is_called():
+    def model(types, pos):
+        return Pairs("repulsive" if types[0] == 6 else None)(types, pos)
+
+    inputs = {"types": "scalar[atom]", "pos": "point[atom]"}
+    outputs = {"energy": "scalar", "forces": "vector[atom]"}
+    contract = eq.Contract("T(3)", inputs, outputs, claims="repulsive")
+    examples = [{"types": torch.full([3], n), "pos": 2 * torch.eye(3)} for n in (14, 6)]
+    report = quick(model, contract, examples, trials=1)
+    assert (report.verdict, report.witness.example) == ("broken", 1)
+
+
+@pytest.mark.parametrize(
+    ("example", "left"), [(crystal, "open direction"), (cluster, "Other bases")]
+)
+def test_the_half_of_a_claim_that_does_not_apply_is_listed(example, left):
+    report = quick(Toy(), claiming("lattice"), example(), trials=1)
+    assert any(left in line for line in report.untested)
+
+
+def test_outputs_that_a_claim_leaves_out_are_listed():
+    def change(atoms, found):
+        return {
+            "free_energy": found["energy"],
+            "energy": np.float32(found["energy"] - 1e7 * len(atoms)),
+        }
+
+    outputs = FULL.outputs | {"free_energy": "scalar"}
+    contract = eq.Contract("T(3)", FULL.inputs, outputs, claims="periodic")
+    report = quick(altered(change), contract, crystal(), trials=1)
+    assert {claim.verdict for claim in report.claims} == {"holds"}
+    assert "Whether doubling the cell changes nothing, in free_energy." in report.untested
+    assert any("in energy: rounding could hide" in line for line in report.untested)
+
+
+def test_a_total_charge_is_neither_doubled_nor_split():
+    charged = crystal()
+    charged.info["charge"] = 1
+    model = altered(lambda atoms, found: {"energy": found["energy"] + atoms.info["charge"]})
+    report = quick(model, claiming("periodic", "additive"), charged, trials=1)
+    assert report.verdict == "holds"
+    assert sum("the charge" in line for line in report.untested) == 2

@@ -31,7 +31,9 @@ def test_building_a_report_never_calls_the_model(monkeypatch):
 
 @pytest.mark.parametrize("claim", CLAIMS)
 def test_each_claim_in_the_table_has_its_check(claim):
-    assert callable(importlib.import_module(f"equipact.auditor.claims.{claim}").check)
+    module = importlib.import_module(f"equipact.auditor.claims.{claim}")
+    assert callable(module.check)
+    assert callable(module.residuals)
 
 
 def test_an_unused_buffer_does_not_make_a_model_large():

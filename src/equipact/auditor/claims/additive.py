@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from equipact.auditor.claims.judging import Mismatch, compare, conclude
-from equipact.auditor.claims.potential import Outcome, PotentialUnderTest, Values
+from equipact.auditor.claims.potential import NotApplicable, Outcome, PotentialUnderTest, Values
 from equipact.auditor.claims.structures import Structure
 from equipact.contracts.claims import CLAIMS
 
@@ -23,6 +23,9 @@ _FADES = 2.5  # over these distances even the energy of two charges falls by mor
 def check(potential: PotentialUnderTest) -> Iterator[Outcome]:
     potential.require_three_dimensions()
     potential.require_repeatable()
+    if total := potential.layout.shared_total:
+        yield NotApplicable(f"Whether {FRAGMENTS}: the {total} cannot be split between them.")
+        return
     near = _at_distance(potential, _DISTANCES[0])
     if not any(mismatch.fails for mismatch in near):
         yield conclude(potential, FRAGMENTS, near)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from equipact.auditor.claims.judging import compare, conclude
-from equipact.auditor.claims.potential import PotentialUnderTest, Values
+from equipact.auditor.claims.potential import PotentialUnderTest, Undecidable, Values
 from equipact.auditor.claims.structures import Structure
 from equipact.auditor.report.records import Claim
 
@@ -22,12 +22,17 @@ def check(potential: PotentialUnderTest) -> Iterator[Claim]:
     if energy is None or energies in (None, energy) or potential.baseline.random:
         return
     pair = (potential.example, potential.reference)
-    errors = residuals(potential, pair)
-    if len(pair[0]) == len(pair[1]) and np.isfinite(errors[energy]):
+    if len(pair[0]) != len(pair[1]):
+        return
+    try:
+        errors = residuals(potential, pair)
         # The rounding of the total is at least that of a sum of its parts.
         found = compare(potential, pair[::-1], errors, "the sum of the per-atom energies", _REMEDY)
-        if found[0].fails:
-            yield conclude(potential, SUM, found)
+    except Undecidable:
+        potential.untested.append(f"Whether {SUM}: they are not finite.")
+        return
+    if found[0].fails:
+        yield conclude(potential, SUM, found)
 
 
 def residuals(potential: PotentialUnderTest, structures: Sequence[Structure]) -> Values:

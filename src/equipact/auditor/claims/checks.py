@@ -11,6 +11,7 @@ from equipact.auditor.claims import atomic_energies
 from equipact.auditor.claims.distinctions import BLIND, check_distinction, is_blind_to_handedness
 from equipact.auditor.claims.potential import (
     NotApplicable,
+    NotFinite,
     Outcome,
     PotentialUnderTest,
     Undecidable,
@@ -89,8 +90,10 @@ def check_claims(results: Sequence[ExampleResult], symmetry_holds: bool) -> Clai
         found = list(_check(name, potentials))
         made += (tested := [outcome for outcome in found if isinstance(outcome, Claim)])
         skipped = (outcome for outcome in found if isinstance(outcome, NotApplicable))
-        untested += [outcome.reason for outcome in skipped if outcome.in_part or not tested]
+        covered = {None, *(claim.name for claim in tested)} if tested else set()
+        untested += [gap.reason for gap in skipped if gap.in_part or gap.statement not in covered]
     made += [claim for potential in potentials for claim in atomic_energies.check(potential)]
+    untested += [line for potential in potentials for line in potential.untested]
     if contract.claims and (left := [name for name in FOR_DYNAMICS if name not in contract.claims]):
         untested.append(f"The claims {', '.join(left)}, which the preset potential-md adds.")
     claims = (
@@ -118,8 +121,11 @@ def replay_claim(witness: Witness, baseline: Baseline) -> float:
 
 def _check(name: str, potentials: Sequence[PotentialUnderTest]) -> Iterator[Outcome]:
     """On one example after another, until the claim is broken."""
+    every: list[Outcome] = []
+    not_finite: set[str] = set()
     for potential in potentials:
         found: list[Outcome] = []
+        done = set(potential.done)
         try:
             found.extend(_module(name).check(potential))
         # The model may refuse a structure of ours, which must not cost the other verdicts.
@@ -127,12 +133,21 @@ def _check(name: str, potentials: Sequence[PotentialUnderTest]) -> Iterator[Outc
             made = {outcome.name for outcome in found if isinstance(outcome, Claim)}
             statement = next((text for text in CLAIMS[name] if text not in made), CLAIMS[name][0])
             found.append(Claim(statement, "inconclusive", None, f"{remedy!s:.300}", claim=name))
-        yield from found
+            not_finite |= {statement} if isinstance(remedy, NotFinite) else set()
+            potential.done &= done
+        every += found
         verdicts = {outcome.verdict for outcome in found if isinstance(outcome, Claim)}
         if verdicts == {"holds"}:
             potential.verified.add(name)
         if "broken" in verdicts:
-            return
+            break
+    for outcome in every:
+        if (
+            isinstance(outcome, NotApplicable)
+            or outcome.name not in not_finite
+            or outcome.verdict in ("inconclusive", "broken")
+        ):
+            yield outcome
 
 
 def _module(name: str) -> ModuleType:

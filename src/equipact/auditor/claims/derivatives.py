@@ -9,7 +9,7 @@ import numpy as np
 
 from equipact.auditor.claims.judging import Mismatch
 from equipact.auditor.claims.noise import MARGIN, scatter, storage_error
-from equipact.auditor.claims.potential import UNUSABLE, PotentialUnderTest, Undecidable
+from equipact.auditor.claims.potential import UNUSABLE, NotFinite, PotentialUnderTest
 from equipact.auditor.claims.structures import Structure
 
 Line = Callable[[float], Structure]
@@ -72,7 +72,7 @@ class DerivativeTest:
         path = [line(place) if place else self.centre for place in places]
         error, truncation = integration_error(self.potential, path, self.derivative)
         if not np.isfinite(error):
-            raise Undecidable(UNUSABLE)
+            raise NotFinite(UNUSABLE)
         own = storage_error(self.potential, self.output, self.centre)
         own += MARGIN / 2 * scatter(self.potential, self.output, self.centre)
         floor = self._energy_noise() / self.derivative.extent(path[0], path[-1])

@@ -11,6 +11,7 @@ from equipact.auditor.claims.noise import MARGIN, scatter, storage_error
 from equipact.auditor.claims.potential import (
     UNUSABLE,
     Call,
+    NotFinite,
     PotentialUnderTest,
     Undecidable,
     Values,
@@ -74,12 +75,14 @@ def compare(
     for name, residual in residuals.items():
         error = float(np.abs(residual).max(initial=0))
         if not np.isfinite(error):
-            raise Undecidable(f"{short_name(name)} is not finite for {test}. {UNUSABLE}")
+            raise NotFinite(f"{short_name(name)} is not finite for {test}. {UNUSABLE}")
         floor = sum(storage_error(potential, name, structure) for structure in structures)
         size = potential.size(name, structures[0])
         for structure in dict.fromkeys(structures):
             if error > floor:
                 floor += MARGIN * scatter(potential, name, structure, call)
+        if not np.isfinite(floor + size):
+            raise NotFinite(f"The outputs are not finite near {test}. {UNUSABLE}")
         found.append(Mismatch(name, residual, size, floor, structures, test, remedy))
     return found
 
@@ -100,6 +103,12 @@ def conclude(
     sharp = [mismatch for mismatch in found if mismatch.floor <= MAX_FLOOR * mismatch.size]
     if not failures and not sharp:
         raise Undecidable(f"Rounding could hide a defect of {MAX_FLOOR:.0%}. {TOO_NOISY}")
+    judged = {mismatch.output for mismatch in (*failures, *sharp)}
+    potential.untested += [
+        f"Whether {statement}, in {short_name(name)}: rounding could hide {MAX_FLOOR:.0%} of it."
+        for name in dict.fromkeys(mismatch.output for mismatch in found)
+        if name not in judged
+    ]
     # Outputs come in the model's order, so a failure is told by the energy where that shows it.
     worst = beyond[0] if beyond else max(failures or sharp, key=lambda mismatch: mismatch.defect)
     unit, witness, detail = potential.unit(worst.output), None, passed
@@ -137,6 +146,15 @@ def _witness(potential: PotentialUnderTest, statement: str, mismatch: Mismatch) 
         structures=tuple(map(potential.layout.saved, mismatch.structures)),
         size=mismatch.size or mismatch.largest,
     )
+
+
+def list_uncompared(
+    potential: PotentialUnderTest, statement: str, compared: Iterable[Mismatch]
+) -> None:
+    """Outputs that the claim says nothing of, or that came back missing or in another shape."""
+    names = {mismatch.output for mismatch in compared}
+    if left := [short_name(name) for name in potential.baseline.base if name not in names]:
+        potential.untested.append(f"Whether {statement}, in {', '.join(left)}.")
 
 
 def differences(expected: Values, found: Values) -> Values:

@@ -20,7 +20,7 @@ from equipact.auditor.claims.noise import (
     scatter,
     storage_error,
 )
-from equipact.auditor.claims.potential import PotentialUnderTest, Undecidable, Values
+from equipact.auditor.claims.potential import NotFinite, PotentialUnderTest, Values
 from equipact.auditor.claims.structures import Structure
 from equipact.auditor.report.records import Curve, Scan
 from equipact.groups.element import Array
@@ -69,7 +69,7 @@ class PathScan:
         structure = self.structures[place]
         row = np.append(self.potential.energy(structure), self.potential.forces(structure))
         if not np.isfinite(row).all():
-            raise Undecidable(f"The energy or forces are not finite at {place:.3f} Å of a scan.")
+            raise NotFinite(f"The energy or forces are not finite at {place:.3f} Å of a scan.")
         return row
 
     def jumps(self, grid: Iterable[float], budget: int) -> Iterator[tuple[float, list[Mismatch]]]:

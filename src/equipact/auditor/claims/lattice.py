@@ -5,13 +5,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from equipact.auditor.claims.judging import Mismatch, compare, conclude, differences
+from equipact.auditor.claims.judging import (
+    Mismatch,
+    compare,
+    conclude,
+    differences,
+    list_uncompared,
+)
 from equipact.auditor.claims.potential import NotApplicable, Outcome, PotentialUnderTest, Values
 from equipact.auditor.claims.structures import Structure
 from equipact.contracts.claims import CLAIMS
 from equipact.groups.element import Array
 
-BASIS, VACUUM = CLAIMS["lattice"]
+BASIS, OPEN_CELL = CLAIMS["lattice"]
 _SKEW = 3  # beyond a search of the nearest one or two images
 _LONGER = 3
 _HANDEDNESS = "The result depends on the cell's handedness."
@@ -32,14 +38,21 @@ def check(potential: PotentialUnderTest) -> Iterator[Outcome]:
     potential.require_energy()
     given = potential.reference
     if given.pbc.any():
-        yield conclude(potential, BASIS, _in_other_bases(potential, given))
+        list_uncompared(potential, BASIS, in_bases := _in_other_bases(potential, given))
+        yield conclude(potential, BASIS, in_bases)
     else:
-        yield NotApplicable("Other bases of the lattice: the example has no periodic cell.")
+        yield NotApplicable(
+            "Other bases of the lattice: the example has no periodic cell.", statement=BASIS
+        )
     if potential.layout.stated_pbc is not None and not given.pbc.all():
         found = (_compare(potential, *test, _OPEN) for test in _open_cells(potential, given))
-        yield conclude(potential, VACUUM, (mismatch for test in found for mismatch in test))
+        yield conclude(potential, OPEN_CELL, (mismatch for test in found for mismatch in test))
     elif not given.pbc.all():
         yield NotApplicable("The cell along an open direction: the example has no input pbc.", True)
+    else:
+        yield NotApplicable(
+            "The cell along an open direction: the example has none.", statement=OPEN_CELL
+        )
 
 
 def residuals(potential: PotentialUnderTest, structures: Sequence[Structure]) -> Values:

@@ -20,6 +20,7 @@ from equipact.groups.element import Array
 from equipact.laws.arrays import like
 
 _ATOMIC_NUMBERS = ("numbers", "z", "atomic_numbers")
+_TOTALS = ("charge", "spin", "multiplicity", "magmom")
 _ELEMENTS = 118
 _SAVED_ARRAYS = ("initial_charges", "initial_magmoms")  # ASE's calculators read these too
 
@@ -87,12 +88,29 @@ class Layout:
     def species(self) -> Array:
         """For each atom, the first atom of its species: of its atomic number, or else of its
         whole-number fields, or else of all its fields."""
+        rows = self.species_rows
+        _, first, inverse = np.unique(rows, axis=0, return_index=True, return_inverse=True)
+        return np.asarray(first[inverse.flatten()])
+
+    @cached_property
+    def species_rows(self) -> Array:
+        """For each atom, the values that tell its species in any example."""
         whole = [leaf for leaf in self._fields if number_kind(leaf.value) == "whole"]
         named = [leaf for leaf in whole if last_key(leaf) in _ATOMIC_NUMBERS]
         columns = [self._rows(leaf) for leaf in named or whole or self._fields]
-        rows = np.concatenate([np.zeros((len(self.example), 1)), *columns], axis=1)
-        _, first, inverse = np.unique(rows, axis=0, return_index=True, return_inverse=True)
-        return np.asarray(first[inverse.flatten()])
+        return np.concatenate([np.zeros((len(self.example), 1)), *columns], axis=1)
+
+    @cached_property
+    def shared_total(self) -> str | None:
+        """An input such as the total charge, which no part or multiple of the example has too."""
+        given = {last_key(a): a.value for a in self.inputs.leaves if self._atom_dim(a) is None}
+        given |= self.inputs.nesting.info if is_atoms(self.inputs.nesting) else {}
+        for key, value in given.items():
+            neutral = 1 if "multiplicity" in str(key) else 0
+            named = any(total in str(key).casefold() for total in _TOTALS)
+            if named and number_kind(value) and (as_tensor(value) != neutral).any():
+                return str(key)
+        return None
 
     @cached_property
     def atomic_numbers(self) -> Array:

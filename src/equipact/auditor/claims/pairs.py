@@ -25,7 +25,9 @@ def new_pairs(potential: PotentialUnderTest, claim: str) -> tuple[list[Pair], li
     pairs = [
         pair
         for pair in every[:_MOST_PAIRS]
-        if potential.is_new(claim, *sorted(map(potential.layout.symbol, pair)))
+        if potential.is_new(
+            claim, *sorted(tuple(potential.layout.species_rows[atom]) for atom in pair)
+        )
     ]
     rest = f"The claim {claim} for the rarest {len(every) - _MOST_PAIRS} pairs of species."
     return pairs, [NotApplicable(rest, in_part=True)] if len(every) > _MOST_PAIRS else []

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from equipact.auditor.claims.judging import compare, conclude, differences
+from equipact.auditor.claims.judging import compare, conclude, differences, list_uncompared
 from equipact.auditor.claims.potential import (
     NotApplicable,
     Outcome,
@@ -41,8 +41,12 @@ def check(potential: PotentialUnderTest) -> Iterator[Outcome]:
         (WRAPPING, given.displaced(jumps @ given.lattice), "atoms moved by lattice vectors", _WRAP),
         (DOUBLING, given.doubled(), "a doubled cell", _SEARCH),
     ):
+        if statement == DOUBLING and (total := layout.shared_total):
+            yield NotApplicable(f"Whether {DOUBLING}: the {total} is not zero.", statement=DOUBLING)
+            return
         pair = (given, other)
         found = compare(potential, pair, residuals(potential, pair), test, remedy)
+        list_uncompared(potential, statement, found)
         yield conclude(potential, statement, found)
 
 
@@ -56,6 +60,6 @@ def residuals(potential: PotentialUnderTest, structures: Sequence[Structure]) ->
             continue  # these describe the structure, which did change
         if atom in law.axes:
             expected[name] = np.concatenate([value] * copies, law.axes.index(atom))
-        else:
+        elif copies == 1 or name in potential.names.values():  # others may or may not double
             expected[name] = value * (copies if name == potential.names.get("energy") else 1)
     return differences(expected, potential.values(other))

@@ -35,10 +35,12 @@ _VOIGT_PLACES = [[0, 5, 4], [5, 1, 3], [4, 3, 2]]
 @dataclass(frozen=True)
 class NotApplicable:
     """Why a claim says nothing of this example. It is listed as not tested, unless
-    another example tests the claim. One that leaves out only part of a claim is always listed."""
+    another example tests the claim, or `statement` if that is given. One that leaves out only
+    part of a statement is always listed."""
 
     reason: str
     in_part: bool = False
+    statement: str | None = None
 
 
 Outcome: TypeAlias = Claim | NotApplicable
@@ -46,6 +48,10 @@ Outcome: TypeAlias = Claim | NotApplicable
 
 class Undecidable(Exception):
     """The claim applies but cannot be tested as the model is declared. The text is the remedy."""
+
+
+class NotFinite(Undecidable):
+    """The model gave NaN or infinity, which a pass on another example does not make up for."""
 
 
 class PotentialUnderTest:
@@ -66,7 +72,8 @@ class PotentialUnderTest:
         self.example = self.layout.example
         self.scatters: dict[Structure, dict[str, float]] = {}
         self.verified: set[str] = set()  # the claims that have held on this example so far
-        self._done = set() if done is None else done
+        self.untested: list[str] = []  # outputs that a claim had to leave out
+        self.done = set() if done is None else done
         self._values: dict[Structure, Values] = {}
 
     def output(self, quantity: str) -> str | None:
@@ -78,7 +85,8 @@ class PotentialUnderTest:
             chosen = [leaf for leaf in fitting if leaf.path[:1] == (key,)]
         else:
             chosen = [leaf for leaf in fitting if last_key(leaf) == quantity]
-            chosen = chosen if chosen or quantity == "energies" else fitting
+            others = [leaf for leaf in fitting if "virial" not in last_key(leaf)]
+            chosen = chosen if chosen or quantity == "energies" else others
         if len(chosen) > 1:
             raise Undecidable(
                 f"The {quantity} could be {' or '.join(leaf.name for leaf in chosen)}. Name it in "
@@ -121,8 +129,8 @@ class PotentialUnderTest:
 
     def is_new(self, *task: object) -> bool:
         """Whether no earlier example has run this task. It counts as run from now on."""
-        new = task not in self._done
-        self._done.add(task)
+        new = task not in self.done
+        self.done.add(task)
         return new
 
     @cached_property
@@ -165,11 +173,16 @@ class PotentialUnderTest:
     def call(self, structure: Structure) -> Values:
         occasion = f"a structure of {len(structure)} of the example's atoms"
         found = self.baseline.call(self.layout.inputs_for(structure), occasion)
-        return {
+        values = {
             name: output.value.numpy() * 1.0
             for name, output in found.items()
             if name in self.baseline.base
         }
+        energy, forces = (values.get(self.names.get(q, ""), 0.0) for q in ("energy", "forces"))
+        # A repulsive wall may overflow.
+        if np.sum(energy) != np.inf and not np.isfinite(np.append(energy, forces)).all():
+            raise NotFinite(f"The energy or forces are not finite for {occasion}. {UNUSABLE}")
+        return values
 
     def forget(self) -> None:
         """Put the model's attributes and buffers back as they were before the audit."""
@@ -210,6 +223,7 @@ class PotentialUnderTest:
         if quantity == "stress":
             is_tensor = output.law.bare in (voigt, tensor(2))
             return is_tensor and output.value.numel() in (6, 9) and self.layout.dim == 3
+        assert quantity in ("energy", "energies"), quantity
         return output.law.traits.invariant
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from equipact.auditor.claims.judging import Mismatch, compare, conclude
 from equipact.auditor.claims.noise import storage_error
 from equipact.auditor.claims.pairs import Pair, apart, new_pairs, pair_name
-from equipact.auditor.claims.potential import Outcome, PotentialUnderTest, Undecidable, Values
+from equipact.auditor.claims.potential import Outcome, PotentialUnderTest, Values
 from equipact.auditor.claims.structures import Structure
 from equipact.auditor.report.records import Curve, Scan
 from equipact.contracts.claims import CLAIMS
@@ -63,11 +63,6 @@ class _PairScan:
         self.core = min(_CORE * bond, _WIDEST_CORE)
         roots = np.linspace(max(_OUTERMOST, _BEYOND_A_BOND * bond) ** 0.5, _CLOSEST**0.5, points)
         self.structures = [apart(potential, [pair], root**2) for root in roots]  # inwards
-        for structure in self.structures:
-            if np.isnan(potential.energy(structure)):
-                raise Undecidable(
-                    f"The energy of {self.name} is NaN at {_distance(structure):.2f} Å."
-                )
 
     def worst_fall(self) -> Mismatch:
         """The largest fall within the minimum, or else a flat stretch, or else no error."""

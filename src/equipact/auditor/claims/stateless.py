@@ -17,6 +17,7 @@ from equipact.auditor.claims.judging import (
 from equipact.auditor.claims.potential import (
     VACUUM,
     NotApplicable,
+    NotFinite,
     Outcome,
     PotentialUnderTest,
     Values,
@@ -157,6 +158,6 @@ def _resized(potential: PotentialUnderTest, structure: Structure) -> Values:
 def _call_on_another_size(potential: PotentialUnderTest, structure: Structure) -> bool:
     try:
         potential.call(structure.select(np.arange(len(structure) - 1 or 1)))
-    except ModelError:
+    except (ModelError, NotFinite):
         return False
     return True
