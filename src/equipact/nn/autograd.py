@@ -36,7 +36,7 @@ def needed_gradients(ctx: Any, inputs: Sequence[Tensor | None]) -> list[bool]:
 
 def _will_run(node: Any) -> bool:
     try:
-        return node is not None and bool(torch._C._will_engine_execute_node(node))  # type: ignore[attr-defined]
+        return node is not None and bool(torch._C._will_engine_execute_node(node))
     except RuntimeError:  # raised for a leaf whose gradient `autograd.grad` is to return
         return True
 

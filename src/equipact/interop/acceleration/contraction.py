@@ -65,7 +65,8 @@ def _cubic(by_degree: Sequence[Tensor], size: int, out_size: int) -> Array:
     for degree, basis in zip(range(len(by_degree), 0, -1), by_degree, strict=True):
         part = np.zeros((size, size, size, out_size, basis.shape[-1]))
         given = basis.double().cpu().numpy().reshape(out_size, *[size - 1] * degree, -1)
-        part[(*[slice(-1)] * degree, *[-1] * (_DEGREE - degree))] = np.moveaxis(given, 0, -2)
+        corner = tuple(slice(-1) if axis < degree else -1 for axis in range(_DEGREE))
+        part[corner] = np.moveaxis(given, 0, -2)
         parts.append(part)
     joined = np.concatenate(parts, axis=-1)
     orderings = [joined.transpose(*axes, 3, 4) for axes in itertools.permutations(range(_DEGREE))]

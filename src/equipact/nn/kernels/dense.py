@@ -1,7 +1,6 @@
 """Matrix products and activations, for use inside a generated kernel."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -46,7 +45,7 @@ def matmul(
     left: Matrix,
     right: Matrix,
     shape: tuple[Int | int, Int | int, int],
-    plus: Callable[[Int | int, Int | int], Floats] | None = None,
+    plus: Matrix | None = None,
 ) -> None:
     """result = left @ right + plus, for `shape` = (rows, depth, columns).
 
