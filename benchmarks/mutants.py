@@ -6,6 +6,7 @@ Each network is a chain of blocks with a slot after each. A fault is a module pu
 from collections import OrderedDict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -70,15 +71,16 @@ class E3nnChain(Chain):
 
 
 class EgnnChain(Chain):
-    def __init__(self) -> None:
+    def __init__(self, unit=True) -> None:
         from egnn_pytorch import EGNN
 
-        super().__init__([EGNN(6, m_dim=8, init_eps=0.2, norm_coors=True) for _ in range(DEPTH)])
+        super().__init__([EGNN(6, m_dim=8, init_eps=0.2, norm_coors=unit) for _ in range(DEPTH)])
+        self.gain = 20 if unit else 0.2  # so that points move by about their spacing
 
     def forward(self, feats, coors):
         for block, slot in zip(self.blocks, self.slots, strict=True):
             feats, moved = block(feats, coors)
-            coors = coors + slot(20 * (moved - coors), coors)
+            coors = coors + slot(self.gain * (moved - coors), coors)
         return feats, coors
 
 
@@ -246,8 +248,9 @@ POTENTIALS = {
         eq.Contract("E(3)", FAMILIES["e3nn"].contract.inputs, ("scalar", "vector[node]")),
         IN_BACKWARD,
     ),
+    # With norm_coors, a point's zero offset to itself has a gradient of 1e8, which cancels badly.
     "egnn-pytorch": Family(
-        with_forces(EgnnChain, "coors", lambda out: out[1].var(1).sum()),
+        partial(with_forces(EgnnChain, "coors", lambda out: out[1].var(1).sum()), unit=False),
         FAMILIES["egnn-pytorch"].example,
         eq.Contract(
             "E(3)", FAMILIES["egnn-pytorch"].contract.inputs, ("scalar", "vector[_, node]")

@@ -35,7 +35,7 @@ def test_a_transposition_too_many():
     def frame(v):
         return torch.stack([v[0], v[1], v[2]], 1)
 
-    model = Wired(lambda m, v: v @ m.fault(frame(v)), fault=Apply(lambda frame: frame.T))
+    model = Wired(lambda m, v: v @ m.fault(frame(v)).clone(), fault=Apply(lambda frame: frame.T))
     report = explain(model, eq.Contract("O(3)", "vector", "scalar"), torch.randn(6, 3))
     assert (report.suspect.module, is_confirmed(report)) == ("fault", True)
 

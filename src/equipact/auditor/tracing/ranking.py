@@ -67,7 +67,9 @@ class Ranking:
         """The likeliest first. One that is confirmed explains the whole defect."""
         meetings = [Candidate(root) for root in self.roots[:1]]
         for candidate in self._irregular_laws():
-            return [candidate, *meetings]
+            # A packed tensor follows no usual law, so a wrong order first shows in a view of it.
+            is_late = candidate.kind == "layout" and candidate.node.is_view
+            return [*(self._wrong_order() if is_late else ()), candidate, *meetings]
         tested = self.roots[:_MAX_CANDIDATES]
         if not self.thorough and len({node.place.module for node in tested}) < 2:
             return list(map(Candidate, self.roots))
@@ -77,11 +79,8 @@ class Ranking:
         cure = next((node for node in nodes if self._bypass(node) == "confirmed"), None)
         if cure and not _is_join(cure):
             return [Candidate(cure, evidence="with it bypassed, the defect is gone.")]
-        self._calls_left = self._allowance
-        for source, node in self._rearrangements() if self.thorough else ():
-            if self._leave_out(source, node) == "confirmed":
-                evidence = "with its entries left in their order, the defect is gone."
-                return [Candidate(node, "layout", evidence), *meetings]
+        if wrong_order := self._wrong_order():
+            return wrong_order + meetings
         if cure:
             return [Candidate(cure)]
         self._calls_left = self._allowance
@@ -96,6 +95,16 @@ class Ranking:
         lasting = lasting or self._first_wrong_gradient()
         later = [] if lasting else [self._summed(node) for node in self.later if not node.is_view]
         return list(map(Candidate, dict.fromkeys([*lasting, *later, *left]))) or self._last_resort()
+
+    def _wrong_order(self) -> list[Candidate]:
+        self._calls_left = self._allowance
+        for source, node in self._rearrangements() if self.thorough else ():
+            if self._leave_out(source, node) == "confirmed":
+                evidence = "with its entries left in their order, the defect is gone."
+                while node.op not in _REORDERS:
+                    node = node.parents[0]
+                return [Candidate(node, "layout", evidence)]
+        return []
 
     def _first_wrong_gradient(self) -> list[Node]:
         """Behind a sound forward pass, the first gradient whose error reaches the output."""
