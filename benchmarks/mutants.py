@@ -59,7 +59,7 @@ class E3nnChain(Chain):
         self.head = o3.Linear(IRREPS, "1x0e+1x1o")
 
     def forward(self, x, pos):
-        source, target = (~torch.eye(len(pos), dtype=torch.bool)).nonzero().T
+        source, target = (~torch.eye(len(pos), dtype=torch.bool, device=pos.device)).nonzero().T
         offsets = pos[source] - pos[target]
         directions = self.harmonics(offsets) * torch.exp(-offsets.norm(dim=-1, keepdim=True) / 2)
         h = self.embed(x)
