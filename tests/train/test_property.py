@@ -77,6 +77,7 @@ def test_predictions_read_back_in_ase_and_give_the_test_metric(tmp_path, data):
     assert np.abs(errors).mean() == pytest.approx(metrics["test"]["mae"], rel=1e-5)
     assert evaluate(run, held_out, audit=False)["test"] == metrics["test"]
     assert frames[4].info["name"] == "m4"
+    assert open_run(run).config.model == "many_body"
     predict(run, held_out, tmp_path / "out.CSV")
     last = list(csv.DictReader((tmp_path / "out.CSV").read_text().splitlines()))[-1]
     assert (last["frame"], last["element"]) == ("5", frames[4].symbols[-1])

@@ -50,6 +50,8 @@ class PropertyConfig(MoleculeConfig):
 
     data: Files
     """A file or folder of labelled structures."""
+    model: Literal["egnn", "schnet", "tfn", "many_body", "gnn"] = "schnet"
+    """The graph network. Unless given, many_body for a vector on each atom."""
     target: str | None = None
     """The label's key, per frame or per atom. Leave it out to see the keys."""
     labels: Files | None = None

@@ -2,7 +2,9 @@
 
 import itertools
 import math
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +26,19 @@ _FRAMES_JOINED = 1000
 
 class Property(MoleculeRecipe[PropertyConfig]):
     config_type = PropertyConfig
+
+    @classmethod
+    def defaults(cls, settings: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The many-body network for a vector on each atom, where it beats SchNet on validation."""
+        config = PropertyConfig.from_layers(
+            {k: v for k, v in settings.items() if k not in ("epochs", "steps")}
+        )
+        if "model" not in settings and config.target and not config.labels:
+            first = next(read_structures(config.data))
+            is_vectors = np.shape(first.arrays.get(config.target)) == (len(first.z), 3)
+            if is_vectors and config.target not in first.info and config.law in (None, "vector"):
+                return {"model": "many_body", **cls.model_defaults["many_body"]}
+        return super().defaults(settings)
 
     @classmethod
     def prepare(cls, config: PropertyConfig) -> Data:
