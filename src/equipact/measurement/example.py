@@ -136,13 +136,13 @@ class ExampleRun:
                 for key, value in self._changes(self._call(g)[1]).items():
                     variances[key].inner[level].add(value)
         for key in tested.intersection(self._measurable()):
-            parts, means = variances[key].parts(), self.outputs[key].means
+            by_part, means = variances[key].parts(), self.outputs[key].means
             if dim := self._rotation_dim():
                 rotations = [np.asarray(drawn[-1].matrix) for drawn in draws]
                 by_coset = variances[key].means.values()
                 split = np.mean([orders.variance_by_order(m, rotations, dim) for m in by_coset], 0)
-                parts |= dict(zip(orders.ORDERS, split.tolist(), strict=True))
-            for name, part in parts.items():
+                by_part |= dict(zip(orders.ORDERS, split.tolist(), strict=True))
+            for name, part in by_part.items():
                 means[name].add(part)
 
     def _haar_pose(self, g: Element) -> dict[str, Array]:

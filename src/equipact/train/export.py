@@ -69,7 +69,7 @@ class _MeanOverPoses(nn.Module):
         poses = [image.transform(g, images) for g in self.elements]
         shapes = dict.fromkeys(pose.shape[2:] for pose in poses)
         logits = [self.model(torch.cat([p for p in poses if p.shape[2:] == s])) for s in shapes]
-        return torch.cat(logits).unflatten(0, (len(poses), images.shape[0])).mean(0)
+        return torch.unflatten(torch.cat(logits), 0, (len(poses), images.shape[0])).mean(0)
 
 
 def _input_shape(record: Run, model: Any, size: Sequence[int]) -> list[int]:

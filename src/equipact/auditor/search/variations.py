@@ -74,7 +74,7 @@ def _more_points(inputs: Inputs, rng: np.random.Generator) -> Inputs | None:
     centre, dim = inputs.points.mean(0), inputs.points.shape[1]
     radius = inputs.length * math.sqrt(1 + 2 / dim) + inputs.neighbour_distance / 2
     ball = math.pi ** (dim / 2) / math.gamma(dim / 2 + 1)
-    spacing = radius * (ball / count) ** (1 / dim)
+    spacing: float = radius * (ball / count) ** (1 / dim)
 
     def placed(points: Tensor) -> Tensor:
         if points.ndim < 2 or points.shape[-2] != _MANY:

@@ -35,7 +35,7 @@ class Property(MoleculeRecipe[PropertyConfig]):
         )
         if "model" not in settings and config.target and not config.labels:
             first = next(read_structures(config.data))
-            is_vectors = np.shape(first.arrays.get(config.target)) == (len(first.z), 3)
+            is_vectors = np.shape(first.arrays.get(config.target, ())) == (len(first.z), 3)
             if is_vectors and config.target not in first.info and config.law in (None, "vector"):
                 return {"model": "many_body", **cls.model_defaults["many_body"]}
         return super().defaults(settings)

@@ -55,4 +55,5 @@ def _stretched(image: np.ndarray) -> np.ndarray:
     low, high = np.percentile(
         bands, [0.5, 99.5], axis=None if len(image) == 3 else (1, 2), keepdims=True
     )
-    return np.moveaxis(np.clip((bands - low) / np.where(high > low, high - low, 1), 0, 1), 0, -1)
+    scaled: np.ndarray = (bands - low) / np.where(high > low, high - low, 1)
+    return np.moveaxis(scaled.clip(0, 1), 0, -1)
