@@ -73,7 +73,7 @@ def test_help_and_mistakes_need_no_torch():
         f"predict {FORCES} none.xyz --out a.csv",
         f"evaluate {FORCES} a.xyz --save a.pdf",
         f"evaluate {FORCES} a.xyz --labels a.xyz",
-        f"export {FORCES} --out a.pt2",
+        f"export {FORCES} --out a.onnx",
         *("evaluate none", "card none", "embed small a.xyz --out a.pdf"),
         "audit none.py:build --contract potential --input a.xyz",
         "check-data none.xyz --contract potential",
