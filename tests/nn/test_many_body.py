@@ -38,14 +38,13 @@ def test_products_follow_the_formula(compiled):
 def test_the_convolution_follows_the_formula(compiled):
     triples = [(0, 0, 0), (0, 1, 1), (1, 0, 1), (1, 1, 0)]
     edges = Edges.build(torch.randn(3, 3), nn.full_graph(3))
-    pair = edges.pairs()[1]
-    shapes = (3, 2), (4 * CHANNELS, 2), (3, 4, CHANNELS), (6, 4)
+    shapes = (6, 2), (4 * CHANNELS, 2), (3, 4, CHANNELS), (6, 4)
     radial, matrix, x, y = (torch.randn(shape).double() for shape in shapes)
-    weights = (radial[pair] @ matrix.T).view(6, 4, CHANNELS)
+    weights = (radial @ matrix.T).view(6, 4, CHANNELS)
     messages = by_formula(triples, weights, x[edges.sender], y[..., None].expand(6, 4, CHANNELS))
     with nn.use_kernels(compiled):
         convolution = Coupling((1, 1, 1), CHANNELS, convolves=True)
-        found = convolution.convolve(radial, matrix, x.flatten(1), y, edges, pair)
+        found = convolution.convolve(radial, matrix, x.flatten(1), y, edges)
     expected = torch.stack([messages[edges.receiver == node].sum(0) for node in range(3)])
     torch.testing.assert_close(found, expected)
 

@@ -55,13 +55,13 @@ class ManyBodyNetwork(GraphNetwork[ManyBodyOptions]):
         self.harmonics = EdgeHarmonics(o.max_order)
         self.waves = o.radial or _RADIAL
         self.basis = nn.Linear(self.waves + o.edge_features, o.features)
-        self.ends = nn.Linear(o.features, o.features, bias=False)
+        self.ends = nn.Linear(o.features, 2 * o.features, bias=False)
         nn.init.normal_(self.basis.weight, std=2 / math.sqrt(self.waves))
         return o.features * o.layers, o.features * has_vectors + o.velocities
 
     def _run(self, scalars: Tensor, edges: Edges, vel: Tensor | None) -> Nodes:
         width = self.options.features
-        radial, pair = self._radial_features(scalars, edges)
+        radial = self._radial_features(scalars, edges)
         harmonics = self.harmonics(edges.directions(), self._envelope(edges))
         h = scalars
         if vel is not None:
@@ -71,7 +71,7 @@ class ManyBodyNetwork(GraphNetwork[ManyBodyOptions]):
         for layer in self.layers:
             if read:  # Each layer cubes its input, which would soon overflow.
                 h = h * (1 + (h * h).mean(1, keepdim=True)).rsqrt()
-            h = layer(h, types, radial, harmonics, edges, pair).to(scalars.dtype)
+            h = layer(h, types, radial, harmonics, edges).to(scalars.dtype)
             read.append(h[:, :width])
         vectors = [] if vel is None else [vel[:, None]]
         if h.shape[1] > width:
@@ -85,18 +85,15 @@ class ManyBodyNetwork(GraphNetwork[ManyBodyOptions]):
             return torch.full_like(squared, 1 / o.sum_divisor)
         return (1 - squared / o.cutoff**2).clamp(min=0) ** 3 / o.sum_divisor
 
-    def _radial_features(self, scalars: Tensor, edges: Edges) -> tuple[Tensor, Tensor | None]:
-        """Features of a distance and its two ends' types, and each edge's row of them."""
-        lengths, sender, receiver = edges.lengths(), edges.sender, edges.receiver
-        first, pair = edges.pairs() or (None, None)
-        if first is not None:
-            lengths, sender, receiver = (
-                v.index_select(0, first) for v in (lengths, sender, receiver)
-            )
-        reach = self.options.cutoff or OPEN_RANGE
+    def _radial_features(self, scalars: Tensor, edges: Edges) -> Tensor:
+        """Features of a distance and of its two ends' types.
+
+        Opposite edges do not share them, since what H sends to C differs from what C sends to H.
+        """
+        lengths, reach = edges.lengths(), self.options.cutoff or OPEN_RANGE
         numbers = torch.arange(self.waves, dtype=lengths.dtype, device=lengths.device)
         waves = (lengths.clamp(max=reach) * (numbers * (math.pi / reach))).cos()
         waves = waves / (1 + _DAMPING * numbers)
-        ends = self.ends(scalars) / 2
-        types = ends.index_select(0, sender) + ends.index_select(0, receiver)
-        return silu(self.basis(edges.with_attr(waves)) + types), pair
+        sending, receiving = (self.ends(scalars) / 2).chunk(2, dim=1)
+        types = sending.index_select(0, edges.sender) + receiving.index_select(0, edges.receiver)
+        return silu(self.basis(edges.with_attr(waves)) + types)

@@ -83,24 +83,18 @@ class Coupling:
         self._result = torch.tensor([c**2 + m for c in ends for m in range(2 * c + 1)])
 
     def convolve(
-        self,
-        radial: Tensor,
-        matrix: Tensor,
-        x: Tensor,
-        harmonics: Tensor,
-        edges: Edges,
-        pair: Tensor | None,
+        self, radial: Tensor, matrix: Tensor, x: Tensor, harmonics: Tensor, edges: Edges
     ) -> Tensor:
-        """Sum products of senders' x and harmonics, with the weights `radial[pair] @ matrixᵀ`."""
+        """Sum products of senders' x and harmonics, with the weights `radial @ matrixᵀ`."""
         operands = [radial, x, harmonics]
         if _has_kernel([x, harmonics]):
-            indices = (pair, edges.sender, None, edges.receiver)
+            indices = (None, edges.sender, None, edges.receiver)
             return contract(self.form, operands, indices, edges.nodes, matrix)
         weights = F.linear(radial, matrix)
         matrices = harmonics @ self._table.to(harmonics).flatten(0, 1).T
         sent = x.index_select(0, edges.sender).unflatten(1, (self.components[0], self.channels))
         terms = matrices.unflatten(1, self._table.shape[:2]) @ sent
-        messages = self._weighted(terms, weights if pair is None else weights.index_select(0, pair))
+        messages = self._weighted(terms, weights)
         total = messages.new_zeros(edges.nodes, messages.shape[1], dtype=x.dtype)
         return total.index_add(0, edges.receiver, messages.to(x.dtype))
 
@@ -146,17 +140,9 @@ class ManyBodyLayer(nn.Module):
         self.out = ChannelMixing(out_order, channels)
 
     def forward(
-        self,
-        h: Tensor,
-        types: Tensor,
-        radial: Tensor,
-        harmonics: Tensor,
-        edges: Edges,
-        pair: Tensor | None,
+        self, h: Tensor, types: Tensor, radial: Tensor, harmonics: Tensor, edges: Edges
     ) -> Tensor:
-        m = self.convolution.convolve(
-            radial, self.radial.weight.flatten(0, 1), h, harmonics, edges, pair
-        )
+        m = self.convolution.convolve(radial, self.radial.weight.flatten(0, 1), h, harmonics, edges)
         a = self.first(m)
         b = a + self.square.multiply(self.square_weights(types), a, self.second(m))
         cubed = self.cube.multiply(self.cube_weights(types), a, self.third(b))

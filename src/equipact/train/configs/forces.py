@@ -40,7 +40,7 @@ _SCHNET = {"features": 64, "layers": 4, "radial": 24, "lr": 7e-3, "weight_decay"
 _TFN = {"features": 48, "radial": 16, "max_order": 2}
 # Each model's own settings, and in edges: a batch, what else a step costs, and a whole default run.
 _MODELS: dict[str, tuple[dict[str, Any], int, int, float]] = {
-    "many_body": ({"weight_decay": 0.04}, 850, 2000, 37e6),
+    "many_body": ({"weight_decay": 0.01}, 850, 2000, 30e6),
     "tfn": (_TFN, 600, 1000, 11e6),
     "egnn": (_EGNN_OR_GNN, 600, 1000, 11e6),
     "schnet": (_SCHNET, 1000, 1000, 14e6),
