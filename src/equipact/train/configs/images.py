@@ -162,10 +162,9 @@ class RotatedDigitsConfig(ClassifierConfig):
     test_samples: NonNegativeInt = 10_000
     """Test on at most this many samples: the first test digits."""
     label_smoothing: Share = 0.03
-    shift: Share = 0.04
     rotate: bool = True
     distort: Share = 0.0
-    """Augment by stretches and shears of up to this share. For strided it is 0.12 unless given."""
+    """Augment by stretches and shears of up to this share. For strided it is 0.08 unless given."""
     epochs: PositiveInt | None = 26
     batch_size: PositiveInt = 64
     optimizer: Optimizer = "soap"

@@ -14,7 +14,7 @@ from equipact.train.recipe import Data
 from equipact.train.recipes.classifier import Classifier, labelled, open_data
 from equipact.train.recipes.image_augmentation import rotated
 
-_UNAUGMENTED = {"epochs": 13, "optimizer": "adamw", "lr": 1e-2, "shift": 0.0, "rotate": False}
+_UNAUGMENTED = {"epochs": 13, "optimizer": "adamw", "lr": 1e-2, "rotate": False}
 
 
 class RotatedDigits(Classifier[RotatedDigitsConfig]):
@@ -23,7 +23,7 @@ class RotatedDigits(Classifier[RotatedDigitsConfig]):
     model_defaults: ClassVar = {
         **dict.fromkeys(get_args(ModelName), _UNAUGMENTED),
         "steerable": {**_UNAUGMENTED, "dropout": 0.1},
-        "strided": {"dropout": 0.1, "distort": 0.12},
+        "strided": {"dropout": 0.1, "distort": 0.08},
     }
 
     @classmethod
