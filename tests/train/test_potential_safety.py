@@ -176,6 +176,46 @@ def test_finetuning_starts_from_the_parents_predictions(run, tmp_path):
     assert ours.get_potential_energy(Atoms("Cu")) == ISOLATED["Cu"]
 
 
+def of_one_composition(path, zeros):
+    """Frames of Cu₃Ni from a method whose isolated atoms lie `zeros` above EMT's."""
+    frames = alloys(4, seed=7)
+    for atoms in frames:
+        atoms.symbols, atoms.calc = "NiCu3", EMT()
+        energy = atoms.get_potential_energy() + sum(zeros[symbol] for symbol in atoms.symbols)
+        atoms.calc = SinglePointCalculator(atoms, energy=energy, forces=atoms.get_forces())
+    return written(path, frames), frames[0]
+
+
+@pytest.mark.parametrize("given", [["Cu", "Ni"], ["Ni"]])
+@pytest.mark.parametrize("parent_has_references", [True, False])
+def test_finetuned_atoms_are_bound_below_new_references(
+    run, tmp_path, parent_has_references, given
+):
+    zeros, short = {"Cu": -5000.0, "Ni": -900.0}, {"steps": 1, "lr": 1e-12, "progress": False}
+    data, atoms = of_one_composition(tmp_path / "a.xyz", zeros)
+    if not parent_has_references:
+        run = tmp_path / "parent"
+        train("forces", run, data=data, **TINY | short)
+    lone = {s: EMT().get_potential_energy(Atoms(s)) + zero for s, zero in zeros.items()}
+    short |= {"reference_energies": ",".join(f"{s}={lone[s]}" for s in given), "audit": False}
+    train("forces", tmp_path / "tuned", data=data, finetune=run, **short)
+    found = EquipactCalculator(tmp_path / "tuned").get_property("energies", atoms)
+    assert found.sum() == pytest.approx(atoms.get_potential_energy(), abs=2)
+    # EMT binds these atoms by 3.5 to 4.5 eV, and one reference alone says nothing of the share.
+    binding = [lone[symbol] for symbol in atoms.symbols] - found
+    np.testing.assert_allclose(binding, 4, atol=2 if len(given) == 2 else 6)
+
+
+def test_finetuning_with_the_same_references_keeps_the_offsets(run, tmp_path):
+    data, _ = of_one_composition(tmp_path / "a.xyz", OFFSETS)
+    settings = Forces.defaults({"data": data, "finetune": run}) | {"data": data, "finetune": run}
+    inherited, repeated = (
+        Forces.prepare(ForcesConfig(**settings, reference_energies=text)).metadata["normalisation"]
+        for text in ("", ",".join(f"{symbol}={energy}" for symbol, energy in ISOLATED.items()))
+    )
+    np.testing.assert_allclose(repeated["offsets"], inherited["offsets"], rtol=0, atol=1e-6)
+
+
 def test_finetuning_mistakes_are_explained(run, tmp_path):
     data = written(tmp_path / "a.xyz", alloys(4))
     for out, settings, message in [

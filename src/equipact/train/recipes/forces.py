@@ -379,11 +379,10 @@ def _calibrate(
         metadata["normalisation"] = {"offsets": [[0.0]] * len(elements), "scale": scale}
         with seeded(config.seed):
             chosen, missing = parent.unexplained(recipe.build_model().to(recipe.dtype), train)
-        start = parent.by_element(parent.facts["normalisation"]["offsets"], elements)
-        offsets = np.nan_to_num(start)
+        offsets = np.nan_to_num(parent.offsets(elements))
         if config.energy_weight:
-            offsets = fit_offsets(counts[chosen], missing, start)
-        references = parent.references(elements, offsets - start) | references
+            offsets = parent.refit_offsets(elements, counts[chosen], missing, references)
+        references = parent.references(elements, offsets) | references
     metadata["normalisation"] = {"offsets": offsets[:, None].tolist(), "scale": scale}
     if config.repulsion or references:
         metadata["isolated"] = describe_isolated(

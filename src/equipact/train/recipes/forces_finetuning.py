@@ -12,7 +12,7 @@ from equipact.errors import InputError, require
 from equipact.train.configs.forces import ForcesConfig
 from equipact.train.datasets import GraphSet
 from equipact.train.recipes.forces_model import ForceField
-from equipact.train.recipes.forces_priors import Extremes
+from equipact.train.recipes.forces_priors import STRONGEST_BINDING, Extremes, fit_offsets
 from equipact.train.run import Run, open_run
 
 ARCHITECTURE = ("model", "features", "layers", "cutoff", "radial", "max_order")
@@ -51,19 +51,49 @@ class Parent:
                     f"Leave out --{name.replace('_', '-')}, or train from nothing."
                 )
 
-    def by_element(self, values: Any, elements: list[int]) -> np.ndarray:
-        """The parent's value for each of `elements`, and NaN for the new ones."""
-        known = dict(zip(self.facts["elements"], np.ravel(values), strict=True))
+    def offsets(self, elements: list[int]) -> np.ndarray:
+        """The parent's offset for each of `elements`, and NaN for the new ones."""
+        values = np.ravel(self.facts["normalisation"]["offsets"])
+        known = dict(zip(self.facts["elements"], values, strict=True))
         return np.array([known.get(z, np.nan) for z in elements])
 
-    def references(self, elements: list[int], moved: np.ndarray) -> dict[int, float]:
-        """The parent's reference energies, unless the offsets have `moved` to another method's."""
-        isolated = self.facts.get("isolated")
+    def refit_offsets(
+        self,
+        elements: list[int],
+        counts: np.ndarray,
+        energies: np.ndarray,
+        references: Mapping[int, float],
+    ) -> np.ndarray:
+        """Fit near the parent's offsets, having moved them to the new data's `references`.
+
+        Frames of one composition do not tell each element's offset. One that stayed with another
+        method, or with no references at all, could lie far above its isolated atom.
+        """
+        own = self.offsets(elements)
+        new, old = (
+            np.array([given.get(z, np.nan) for z in elements])
+            for given in (references, self._own_references())
+        )
+        binding, implied = old - own, new - own
+        if not ((implied < 0) | (implied > STRONGEST_BINDING)).any():
+            binding = np.where(np.isnan(binding), implied, binding)
+        has_reference = ~np.isnan(new)
+        start = np.where(has_reference, new - np.nan_to_num(binding), own)
+        if (np.abs(start - own) > _SAME_METHOD).any():
+            start[counts.any(0) & ~has_reference] = np.nan
+        return fit_offsets(counts, energies, start, loose=has_reference & np.isnan(binding))
+
+    def references(self, elements: list[int], offsets: np.ndarray) -> dict[int, float]:
+        """The parent's reference energies, unless `offsets` are another method's."""
         # A new element's offset, which is NaN here, could hide such a move.
-        if not isolated or not np.abs(moved).max() <= _SAME_METHOD:
+        is_same = np.abs(offsets - self.offsets(elements)).max() <= _SAME_METHOD
+        return self._own_references() if is_same else {}
+
+    def _own_references(self) -> dict[int, float]:
+        if not (isolated := self.facts.get("isolated")):
             return {}
-        energies = dict(zip(elements, self.by_element(isolated["energies"], elements), strict=True))
-        return {z: float(energies[z]) for z in isolated["known"]}
+        energies = dict(zip(self.facts["elements"], isolated["energies"], strict=True))
+        return {z: energies[z] for z in isolated["known"]}
 
     def extremes(self, elements: list[int], cutoff: float) -> Extremes:
         """Those of the parent's data, as far as it has recorded them."""

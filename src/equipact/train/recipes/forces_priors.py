@@ -26,7 +26,7 @@ _BINDING_LENGTH = 2.5
 # An atom is wholly bound at this share of the least neighbor count of a training atom. The top of
 # the range is that of two bonds, so a model of the bulk leaves most small molecules alone.
 _BOUND_AT, _BOUND_AT_RANGE = 0.8, (0.5, 2.0)
-_STRONGEST_BINDING = 15.0  # eV for each atom. Tungsten has 9.
+STRONGEST_BINDING = 15.0  # eV for each atom. Tungsten has 9.
 _SAME_ENERGY = 1e-3  # eV
 _FRAMES_SEARCHED = 5000
 
@@ -49,14 +49,17 @@ def reference_energies(
     return chosen
 
 
-def fit_offsets(counts: np.ndarray, energies: np.ndarray, start: np.ndarray) -> np.ndarray:
+def fit_offsets(
+    counts: np.ndarray, energies: np.ndarray, start: np.ndarray, loose: np.ndarray | None = None
+) -> np.ndarray:
     """Solve `counts @ offsets ≈ energies`, staying near `start` wherever that is not NaN.
 
     Frames of one composition fix only the offsets' sum. Elements with no start then take all of
-    the difference, and if there are none, every atom takes an equal share.
+    the difference. If there are none, the atoms of `loose` elements share it equally, or else all.
     """
     free, offsets = np.isnan(start), np.nan_to_num(start)
-    first = np.eye(len(start))[:, free] if free.any() else np.ones((len(start), 1))
+    sharing = loose if loose is not None and loose.any() else np.ones(len(start))
+    first = np.eye(len(start))[:, free] if free.any() else sharing[:, None]
     for directions in (first, np.eye(len(start))):
         missing = energies - counts @ offsets
         offsets = (
@@ -74,7 +77,7 @@ def describe_isolated(
     guesses = offsets + _BINDING_LENGTH * fit["scale"][0]
     energies = [references.get(z, float(guess)) for z, guess in zip(elements, guesses, strict=True)]
     if (binding := np.abs(energies - offsets)[np.isin(elements, known)]).size and (
-        binding.max() > _STRONGEST_BINDING
+        binding.max() > STRONGEST_BINDING
     ):
         notify(
             f"The reference energies bind an atom by {binding.max():.3g} eV, which is too much. "
