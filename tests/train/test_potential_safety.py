@@ -22,7 +22,9 @@ from equipact.render import to_text
 from equipact.train import open_run, train
 from equipact.train.card import model_card
 from equipact.train.configs.forces import ForcesConfig
+from equipact.train.datasets import GraphSet
 from equipact.train.recipes.forces import Forces
+from equipact.train.recipes.forces_priors import Extremes
 from tests.train.metals import OFFSETS, TINY, alloys, train_potential, written
 from tests.train.store_runs import STORED
 
@@ -122,6 +124,13 @@ def test_the_priors_leave_the_training_frames_alone(run):
     model.core = model.bonding = None
     stored = {key: batch[key] for key in ("edge_index", "shifts")}
     torch.testing.assert_close(model(**inputs, **stored), expected)
+
+
+def test_one_close_pair_among_thousands_of_frames_is_seen():
+    graph = {"z": torch.tensor([29, 29]), "edge_index": torch.tensor([[0, 1], [1, 0]])}
+    usual, close = (graph | {"pos": torch.tensor(pair("Cu2", d).positions)} for d in (2.5, 1.5))
+    extremes = Extremes.of(GraphSet([usual, close, *[usual] * 5000]), [29], cutoff=4.0)
+    assert extremes.closest.item() == 1.5
 
 
 def test_the_card_states_each_claim(run):

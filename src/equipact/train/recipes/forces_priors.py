@@ -103,8 +103,10 @@ class Extremes:
     def of(train: GraphSet, elements: list[int], cutoff: float) -> "Extremes":
         size, reach = len(elements), torch.tensor(_reach(elements, cutoff)).flatten()
         closest, fewest = torch.full_like(reach, cutoff), math.inf
-        for graph in train.graphs[:: len(train) // _FRAMES_SEARCHED + 1]:
-            found = graph if "edge_index" in graph else neighbor_list(graph, cutoff, periodic=True)
+        # The closest pair is often in a rare frame, such as a dimer, so skip none that is cheap.
+        has_lists = "edge_index" in train.graphs[0]
+        for graph in train.graphs[:: 1 if has_lists else len(train) // _FRAMES_SEARCHED + 1]:
+            found = graph if has_lists else neighbor_list(graph, cutoff, periodic=True)
             (sender, receiver), pos = found["edge_index"], graph["pos"].double()
             vectors = pos[receiver] - pos[sender]
             if "shifts" in found:
