@@ -81,6 +81,7 @@ def test_an_ensemble_gives_the_mean_and_the_spread(run, tmp_path):
     atoms.calc = EquipactCalculator(runs)
     np.testing.assert_allclose(atoms.get_forces(), (a + b) / 2)
     np.testing.assert_allclose(atoms.calc.get_property("forces_std", atoms), abs(a - b) / 2**0.5)
+    np.testing.assert_allclose(atoms.get_properties(["forces"])["forces"], (a + b) / 2)
     ase.io.write(tmp_path / "frame.xyz", atoms)
     np.testing.assert_allclose(
         ase.io.read(tmp_path / "frame.xyz").get_forces(), (a + b) / 2, atol=1e-7

@@ -24,6 +24,8 @@ else:
 
 Source = str | os.PathLike[str] | nn.Module
 
+_SPREADS = ("energy_std", "forces_std")
+
 
 class EquipactCalculator(Calculator):  # type: ignore[misc]
     """Energy in eV, forces in eV/Å and, in a periodic cell, stress in eV/Å³.
@@ -65,7 +67,7 @@ class EquipactCalculator(Calculator):  # type: ignore[misc]
         if all(isinstance(member, ForceField) for member in self._members):
             self.implemented_properties.append("energies")
         if len(sources) > 1:
-            self.implemented_properties += ["energy_std", "forces_std"]
+            self.implemented_properties += _SPREADS
 
     def calculate(
         self,
@@ -85,6 +87,11 @@ class EquipactCalculator(Calculator):  # type: ignore[misc]
         if len(each) > 1:
             self.results["energy_std"] = float(stacked["energy"].std(ddof=1))
             self.results["forces_std"] = stacked["forces"].std(0, ddof=1)
+
+    def export_properties(self) -> Any:
+        """What `Atoms.get_properties` returns. ASE refuses names that it does not know."""
+        known = {name: value for name, value in self.results.items() if name not in _SPREADS}
+        return require("ase.outputs", "atoms").Properties(known)
 
     def _results_of(self, model: ForceField | Potential, atoms: Any) -> dict[str, np.ndarray]:
         structure = Structure(
