@@ -9,6 +9,8 @@ import numpy as np
 import pytest
 import torch
 from ase.build import bulk
+from ase.calculators.emt import EMT
+from ase.calculators.mixing import SumCalculator
 from e3nn import o3
 from e3nn.nn import FullyConnectedNet
 from torch import nn
@@ -117,6 +119,16 @@ def test_a_calculators_model_keeps_its_results_and_state(capsys):
         assert paths == {"compiled": 2}
         assert_close(results(twin), expected)
     assert_holds(model.eval(), POS)
+
+
+def test_a_model_is_found_in_a_sum_of_calculators(capsys):
+    holder = EMT()
+    holder.model = Model()
+    eq.accelerate(SumCalculator([EMT(), holder]))
+    assert "Swapped mixer.calcs[1].model.first" in capsys.readouterr().out
+    with eq.nn.use_kernels() as paths:
+        holder.model(POS)
+    assert paths == {"compiled": 2}
 
 
 def test_torchscript_is_refused_with_a_remedy():

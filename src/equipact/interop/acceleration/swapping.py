@@ -63,6 +63,9 @@ def _models(holder: Any) -> Iterator[tuple[str, nn.Module]]:
     if isinstance(holder, nn.Module):
         yield "", holder
         return
+    # ASE's SumCalculator, with which both libraries add a dispersion correction.
+    for n, part in enumerate(getattr(getattr(holder, "mixer", None), "calcs", ())):
+        yield from ((f"mixer.calcs[{n}].{name}", model) for name, model in _models(part))
     for name, value in getattr(holder, "__dict__", {}).items():
         if isinstance(value, nn.Module):
             yield name, value
