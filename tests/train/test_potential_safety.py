@@ -142,6 +142,11 @@ def test_the_card_states_each_claim(run):
     assert "close pairs repel" in card
 
 
+def test_atomic_numbers_from_ase_are_refused_by_name(run):
+    with pytest.raises(eq.InputError, match=r"^z .*tensor"):
+        eq.load(run)(torch.eye(3), Atoms("Cu3").numbers)
+
+
 def test_a_run_of_the_first_release_gains_no_core():
     model = eq.load(STORED / "forces")
     assert (open_run(STORED / "forces").config.repulsion, model.core) == (False, None)

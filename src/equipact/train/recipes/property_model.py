@@ -12,6 +12,7 @@ from equipact.data.elements import composition, symbols_of
 from equipact.data.structure import LAST_ELEMENT, Structure
 from equipact.errors import InputError
 from equipact.models import GraphNetwork
+from equipact.nn.arguments import check_tensor
 
 EXTENSIVE = ("sum", "mlp")
 # The invariant part of a tensor is a multiple of the identity.
@@ -96,6 +97,7 @@ class PropertyModel(nn.Module):
 
     def species_of(self, z: Tensor, pos: Tensor) -> Tensor:
         """Each atom's place among the model's elements."""
+        check_tensor("z", z)
         if z.shape != pos.shape[:1]:
             raise InputError(
                 f"z needs one atomic number for each of {len(pos)} atoms, got {tuple(z.shape)}."
