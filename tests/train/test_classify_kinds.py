@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import save_file
 
 import equipact as eq
+from equipact.ssl.model.backbones import load_backbone
 from equipact.train import evaluate, open_run, train
 from equipact.train.card import describe_result
 from equipact.train.configs.images import ClassifyConfig
@@ -64,6 +65,16 @@ def test_a_backbone_is_loaded_and_averaged(tmp_path, freeze):
         export_run(open_run(tmp_path / "run"), tmp_path / "model.pt2", None)
         exported, x = torch.export.load(tmp_path / "model.pt2").module(), torch.randn(3, 5, 8, 8)
         torch.testing.assert_close(exported(x), model(x), rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("channels", [1, 5])
+def test_colour_weights_serve_other_channels(tmp_path, channels):
+    source = timm.create_model("test_resnet").state_dict()
+    save_file(source, weights := tmp_path / "weights.safetensors")
+    backbone = timm.create_model("test_resnet", in_chans=channels, num_classes=0)
+    load_backbone(backbone, weights, "timm:test_resnet")
+    expected = timm.models.adapt_input_conv(channels, source["conv1.0.weight"])
+    torch.testing.assert_close(backbone.state_dict()["conv1.0.weight"], expected)
 
 
 def test_a_class_that_is_never_predicted_is_named(tmp_path):

@@ -5,7 +5,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any, cast
 
-from torch import nn
+from torch import Tensor, nn
 
 from equipact import user_code
 from equipact.data.arrays import read_state_dict
@@ -50,13 +50,22 @@ def build_encoder(
 def load_backbone(backbone: nn.Module, weights: Path, name: str) -> None:
     """Load a state dict, without the classifier that it may have."""
     own = backbone.state_dict()
-    state = read_state_dict(weights).items()
+    stored = read_state_dict(weights).items()
+    state = {k: v for k, v in stored if k in own or not k.startswith(_CLASSIFIERS)}
+    first = next((key for key, value in own.items() if value.ndim == 4), "")
+    if first in state and state[first].ndim == 4 and state[first].shape[1] == 3:
+        state[first] = _for_channels(state[first], own[first].shape[1])
     try:
-        backbone.load_state_dict(
-            {k: v for k, v in state if k in own or not k.startswith(_CLASSIFIERS)}
-        )
+        backbone.load_state_dict(state)
     except RuntimeError as error:
         raise InputError(f"{weights} does not fit {name}. {str(error)[:400]}") from None
+
+
+def _for_channels(filters: Tensor, channels: int) -> Tensor:
+    """Adapt a first layer's colour filters to another number of channels, as timm does."""
+    if channels == 1:
+        return filters.sum(1, keepdim=True)
+    return filters.repeat(1, channels, 1, 1)[:, :channels] * (3 / channels)
 
 
 def _backbone(name: str, width: int | None, pretrained: bool, channels: int) -> nn.Module:
@@ -131,10 +140,8 @@ def _resnet(name: str, pretrained: bool, channels: int) -> nn.Module:
     options = {"weights": "DEFAULT"} if pretrained else {"zero_init_residual": True}
     backbone: Any = models.get_model(name, **options)
     backbone.fc, first = nn.Identity(), backbone.conv1
-    if channels != 3:  # as timm does
-        weight = first.weight.detach()
-        repeated = weight.repeat(1, channels, 1, 1)[:, :channels] * 3 / channels
-        first.weight = nn.Parameter(weight.sum(1, keepdim=True) if channels == 1 else repeated)
+    if channels != 3:
+        first.weight = nn.Parameter(_for_channels(first.weight.detach(), channels))
         first.in_channels = channels
     return cast(nn.Module, backbone)
 
