@@ -7,6 +7,7 @@ import torch
 from safetensors.torch import save_file
 
 import equipact as eq
+from equipact.errors import InputError
 from equipact.ssl.model.backbones import load_backbone
 from equipact.train import evaluate, open_run, train
 from equipact.train.card import describe_result
@@ -75,6 +76,11 @@ def test_colour_weights_serve_other_channels(tmp_path, channels):
     load_backbone(backbone, weights, "timm:test_resnet")
     expected = timm.models.adapt_input_conv(channels, source["conv1.0.weight"])
     torch.testing.assert_close(backbone.state_dict()["conv1.0.weight"], expected)
+
+
+def test_an_unknown_backbone_is_told_the_known_ones():
+    with pytest.raises(InputError, match="101 or 152, or else timm:NAME"):
+        ClassifyConfig.from_layers({"backbone": "resnet26"})
 
 
 def test_a_class_that_is_never_predicted_is_named(tmp_path):

@@ -90,8 +90,8 @@ class ClassifyConfig(ClassifierConfig, SplitConfig):
         if self.backbone is None:
             if self.weights or self.freeze:
                 raise ValueError("--weights and --freeze are for a --backbone, such as resnet18.")
-        elif not re.fullmatch(r"resnet\d+|timm:.+", self.backbone, re.IGNORECASE):
-            raise ValueError("--backbone is a torchvision ResNet, such as resnet18, or timm:NAME.")
+        elif not re.fullmatch(r"resnet(18|34|50|101|152)|timm:.+", self.backbone, re.IGNORECASE):
+            raise ValueError("--backbone is resnet18, 34, 50, 101 or 152, or else timm:NAME.")
         elif self.model != "resnet" or self.width or self.depth:
             raise ValueError("A backbone has its own layers: leave out model, width and depth.")
         return self
