@@ -14,6 +14,7 @@ from equipact.train.card import describe_result
 from equipact.train.configs.images import ClassifyConfig
 from equipact.train.export import export_run
 from equipact.train.metrics import by_class, confusion_matrix
+from equipact.train.recipes.classify import Classify
 from equipact.train.recipes.image_augmentation import augmented
 
 pytestmark = pytest.mark.usefixtures("no_curve")
@@ -46,6 +47,23 @@ def test_volumes_get_the_cubes_group(tmp_path, caplog):
     assert train("classify", run, data=data, width=2, steps=1, **QUICK)["test"]["defect"] < 1e-5
     assert str(eq.load(run).contract.group) == "Cube(48)"
     assert "taken to be cubes" in caplog.text
+
+
+def test_a_flat_volume_is_kept_whole_by_giving_every_side(tmp_path, caplog):
+    values = np.zeros((12, 1, 6, 36, 36), np.float32)
+    values[..., :6, :6] = 1
+    np.savez(data := tmp_path / "set.npz", images=values, labels=np.arange(12) % 2)
+
+    def first(**settings):
+        return Classify.prepare(ClassifyConfig(data=data, **settings)).train.batch([0])["image"]
+
+    whole = first(size=(3, 18, 18))
+    assert whole.shape == (1, 1, 3, 18, 18)
+    assert whole.mean() == pytest.approx(values.mean(), rel=0.05)
+    assert "cropped" not in caplog.text
+    assert first().max() == 0
+    assert "--size D H W" in caplog.text
+    assert first(size=4).shape == (1, 1, 4, 4, 4)
 
 
 @pytest.mark.parametrize("freeze", [False, True])

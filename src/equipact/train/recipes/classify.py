@@ -48,8 +48,10 @@ class Classify(Classifier[ClassifyConfig]):
         if config.backbone and dim == 3:
             raise InputError("A pretrained backbone takes images, not volumes. Leave it out.")
         largest = PRETRAINED_SIDE if config.backbone else LARGEST_DEFAULT_SIDE[dim]
-        if config.size or max(images.shape[1:]) > largest:
-            images = images.resized(config.size or min(largest, *images.shape[1:]))
+        if config.size:
+            images = images.resized(config.size[0] if len(config.size) == 1 else config.size)
+        elif max(images.shape[1:]) > largest:
+            images = images.resized(min(largest, *images.shape[1:]))
         source = config.data or config.dataset
         train = labelled(images.split("train"), f"The training split of {source}")
         classes = [train.classes[label] for label in np.unique(train.labels)]
