@@ -12,6 +12,7 @@ from equipact.errors import InputError
 from equipact.train import evaluate, open_run, predict, train
 from equipact.train.configs.images import SegmentConfig
 from equipact.train.recipes.segment import Segment
+from equipact.train.recipes.segment_predict import write_masks
 from equipact.train.recipes.spacing import choose_group
 from tests.tutorial import follow
 
@@ -69,6 +70,22 @@ def test_it_learns_and_its_scores_are_those_of_its_masks(tmp_path):
     for out, words in [(tmp_path / "out", "--overwrite"), (data / "new", "taken for images")]:
         with pytest.raises(InputError, match=words):
             predict(run, data, out)
+
+
+def test_a_colour_array_is_not_a_stack_of_grey_images(tmp_path):
+    channels = {"mean": [0.5], "deviation": [0.3], "low": [0], "high": [1]}
+    facts = {"shape": [1, 8, 8], "channels": channels, "labels": [0, 1]}
+    pixels = np.random.default_rng(0).random((6, 7, 3))
+
+    def mask_of(array):
+        np.save(file := tmp_path / "a.npy", array)
+        write_masks(lambda x: (x[0] > 0.5).long(), facts, file, tmp_path / "mask.npy", True)
+        return np.load(tmp_path / "mask.npy")
+
+    np.testing.assert_array_equal(mask_of(pixels.T), pixels.T > 0.5)
+    np.testing.assert_array_equal(mask_of(pixels[..., [0, 0, 0]]), pixels[..., 0] > 0.5)
+    with pytest.raises(InputError, match=r"3 channel.* of 6 x 7, where an image with 1"):
+        mask_of(pixels)
 
 
 def test_ignored_pixels_have_no_gradient():

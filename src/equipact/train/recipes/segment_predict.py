@@ -11,7 +11,7 @@ from equipact.data.arrays import ARRAY_SUFFIXES, read_arrays
 from equipact.data.channel_statistics import ChannelStatistics
 from equipact.data.masks import MASK_SUFFIXES, write_mask
 from equipact.data.paths import Sources, paths_of
-from equipact.data.rasters import Raster, check_finite, read_raster, suffix_of
+from equipact.data.rasters import MOST_COLOURS, Raster, check_finite, read_raster, suffix_of
 from equipact.data.run_files import check_out
 from equipact.data.segmentation import paired_masks, stacks_in
 from equipact.data.walk import raster_files
@@ -98,7 +98,13 @@ def _stacked(file: Path, dim: int, channels: int) -> list[Raster]:
         if not (found := stacks.get(("test", "image")) or stacks.get(("train", "image"))):
             raise InputError(f"{file} has the arrays {', '.join(arrays)}. Name one images.")
         name, array = found
-    is_grey_stack = channels == 1 and array.ndim == dim + 1 and 1 not in array.shape[::dim]
+    # A short last axis holds the colours of one image, and is no image's width.
+    is_grey_stack = (
+        channels == 1
+        and array.ndim == dim + 1
+        and len(array) > 1
+        and array.shape[-1] > MOST_COLOURS
+    )
     if len(arrays) == 1 and array.ndim <= dim + 1 and not is_grey_stack:
         return []
     return [check_finite(Raster.of_array(x, f"{file}: {name}[{n}]")) for n, x in enumerate(array)]
