@@ -88,6 +88,22 @@ def test_a_colour_array_is_not_a_stack_of_grey_images(tmp_path):
         mask_of(pixels)
 
 
+def test_other_data_to_test_on(tmp_path):
+    write_squares(tmp_path / "data/train", 3)
+    for split, level in {"data/val": 1, "other": 2}.items():
+        for file in write_squares(tmp_path / split, 2).glob("images/*"):
+            Image.fromarray(np.array(Image.open(file)) + level).save(file)
+
+    def prepared(test):
+        return Segment.prepare(SegmentConfig(data=tmp_path / "data", test=tmp_path / test))
+
+    data = prepared("other")
+    assert [Path(case.mask.place).parts[-3] for case in data.test.cases] == ["other"] * 2
+    for used in ("data/train", "data/val"):
+        with pytest.raises(InputError, match="not held out"):
+            prepared(used)
+
+
 def test_ignored_pixels_have_no_gradient():
     recipe = Segment(SegmentConfig(data=Path()), {})
     logits, mask = torch.randn(2, 3, 4, 4, requires_grad=True), torch.randint(3, (2, 4, 4))

@@ -97,7 +97,9 @@ class Segment(Recipe[SegmentConfig]):
         if test:
             tested = [case.raster.place for case in test.cases]
             sides = "the training and the test images"
-            check_apart(_fingerprints(train), _fingerprints(test.cases), tested, sides=sides)
+            # The validation images choose the weights, so they are no test either.
+            used = [*train, *validation.cases] if config.test else train
+            check_apart(_fingerprints(used), _fingerprints(test.cases), tested, sides=sides)
         trained = {label for case in train for label in case.mask.labels.tolist()}
         for label, name in zip(labels, metadata["classes"], strict=True):
             if label not in trained:
