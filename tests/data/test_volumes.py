@@ -17,6 +17,11 @@ from equipact.errors import InputError
 RNG = np.random.default_rng(0)
 VOLUME = RNG.integers(-1000, 1000, (6, 7, 9)).astype(np.int16)
 LABELS = RNG.integers(0, 3, (7, 9)).astype(np.uint8)
+BLACK_AND_RED = np.array([[0, 0, 0, 0], [0, 0, 0, 255], [255, 0, 0, 255]], np.uint8)
+
+
+def save_bands(path, values):
+    tifffile.imwrite(path, values.astype(np.uint8), photometric="minisblack", planarconfig="contig")
 
 
 def save_nifti(path, zyx, affine=None):
@@ -154,6 +159,9 @@ def test_images_meet_their_masks(tmp_path, image, mask, split):
         (lambda path: save_png(path / "b.png"), "no image with a mask"),
         (lambda path: np.save(path / "a", LABELS / 2), "not whole numbers"),
         (lambda path: np.save(path / "a", np.eye(3)[LABELS]), "one-hot"),
+        (lambda path: save_png(path / "a.png", BLACK_AND_RED[LABELS]), "would be one class"),
+        (lambda path: save_bands(path / "a.tif", np.eye(2)[LABELS % 2]), "one-hot"),
+        (lambda path: save_bands(path / "a.tif", np.eye(4)[LABELS + 1]), "one-hot"),
         (lambda path: (path / "a.png").write_text("text"), "Cannot read .*a.png"),
         (lambda path: save_nifti(path / "a.nii", LABELS[None]), "Only one of"),
     ],

@@ -89,6 +89,12 @@ def _joined(samples: np.ndarray, place: str) -> np.ndarray:
         samples, opacity = samples[..., :-1], samples[..., -1:]
         if np.ptp(opacity) and not np.ptp(samples, axis=tuple(range(samples.ndim - 1))).any():
             return np.asarray(opacity[..., 0])  # one colour, painted on a transparent layer
+        if not opacity.all() and (opacity[..., 0] > 0)[~samples.any(-1)].any():
+            raise InputError(
+                f"{place} has {count} bands. With the last as opacity, its black and its "
+                "transparent pixels would be one class. Save one label or opaque colour for each "
+                "pixel, or for one-hot masks their argmax."
+            )
         samples = samples * (opacity > 0)
     if (samples == samples[..., :1]).all():
         return samples[..., 0]
