@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 
 from equipact.data import read_images, read_volume
 from equipact.data.channel_statistics import ChannelStatistics
@@ -172,6 +172,20 @@ def test_bad_masks(tmp_path, save, words):
     save(tmp_path / "masks")
     with pytest.raises(InputError, match=words):
         read_cases(tmp_path)
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".tif"])
+def test_a_turned_image_with_an_unturned_mask_is_named(tmp_path, caplog, suffix):
+    tags = Image.Exif()
+    tags[ExifTags.Base.Orientation] = 3  # a half turn, which keeps the size
+    Image.fromarray(LABELS).save(tmp_path / f"a{suffix}", exif=tags)
+    Image.fromarray(LABELS).save(tmp_path / "a_mask.png", exif=tags)
+    (case,) = read_cases(tmp_path)
+    np.testing.assert_array_equal(case.mask.index, np.rot90(LABELS, 2))
+    assert not caplog.text
+    save_png(tmp_path / "a_mask.png")
+    read_cases(tmp_path)
+    assert f"a{suffix}: it and its mask have different EXIF" in caplog.text
 
 
 def test_a_mask_that_lies_elsewhere_is_refused(tmp_path):

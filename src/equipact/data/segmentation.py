@@ -2,18 +2,22 @@
 
 import re
 import unicodedata
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import tifffile
+from PIL import ExifTags, Image
 
 from equipact.data.arrays import ARRAY_SUFFIXES, MAX_BYTES, read_arrays
 from equipact.data.image_set import SPLIT_NAMES
 from equipact.data.masks import Mask, read_mask
 from equipact.data.paths import Sources, existing_paths
-from equipact.data.rasters import Raster, check_finite, read_raster, shape_text, suffix_of
-from equipact.data.walk import raster_files
+from equipact.data.rasters import Raster, check_finite, read_raster, reading, shape_text, suffix_of
+from equipact.data.tiff import TIFF_SUFFIXES
+from equipact.data.walk import is_picture, raster_files
 from equipact.errors import InputError
 from equipact.utils.notices import Notices, notify
 from equipact.utils.progress import track
@@ -24,6 +28,10 @@ _ROLES = {
 }
 _ARRAY_ROLES = {"x": "image", "data": "image", "y": "mask"}
 _LAYOUT = "Put them under the same names in the folders images and masks."
+_TURNED = (
+    "it and its mask have different EXIF orientations, and each is turned upright by its own. If "
+    "the mask was drawn on the pixels as they are stored, remove the tag."
+)
 # In voxels. Headers store their matrices in float32.
 _SAME_PLACE = 0.01
 
@@ -133,8 +141,28 @@ def _from_folder(root: Path) -> Iterator[tuple[Raster, Mask, str]]:
     for part, lacking in ((images, "image(s) without a mask"), (masks, "mask(s) without an image")):
         if alone := sorted(part[key][0] for key in part.keys() - set(keys)):
             notify(f"Skipped: {len(alone):,} {lacking}, such as {alone[0]}.")
+    notices = Notices()
     for key in track(keys, "Reading images", len(keys)):
-        yield read_raster(images[key][0]), read_mask(masks[key][0]), images[key][1]
+        (image, split), (mask, _) = images[key], masks[key]
+        case = read_raster(image), read_mask(mask), split
+        if _orientation(image) != _orientation(mask):
+            notices.add(image, _TURNED)
+        yield case
+
+
+def _orientation(path: Path) -> int:
+    """Return the tag by which a picture is turned when it is read. 1 is no turn."""
+    if not is_picture(path):
+        return 1
+    with reading(path):
+        if suffix_of(path) in TIFF_SUFFIXES:
+            with tifffile.TiffFile(path) as tiff:
+                tag = tiff.pages.first.tags.valueof("Orientation")
+        else:
+            with warnings.catch_warnings(action="ignore"), Image.open(path) as file:
+                # Asked for tags that its header lacks, a PNG decodes all its pixels.
+                tag = file.getexif().get(ExifTags.Base.Orientation) if "exif" in file.info else 1
+    return int(tag) if tag in range(2, 9) else 1
 
 
 def stacks_in(path: Path) -> dict[tuple[str, str], tuple[str, np.ndarray]]:
