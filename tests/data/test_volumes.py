@@ -188,6 +188,15 @@ def test_a_turned_image_with_an_unturned_mask_is_named(tmp_path, caplog, suffix)
     assert f"a{suffix}: it and its mask have different EXIF" in caplog.text
 
 
+def test_misplaced_masks_are_told_where_to_go(tmp_path):
+    save_png(tmp_path / "scans/a.png")
+    with pytest.raises(InputError, match="Give a folder that holds the folders images and masks"):
+        read_cases(tmp_path / "scans")
+    save_png(tmp_path / "scans/a_mask.png")
+    with pytest.raises(InputError, match=r"both taken for images.*if they are a pair"):
+        read_cases(tmp_path)
+
+
 def test_a_mask_that_lies_elsewhere_is_refused(tmp_path):
     save_nifti(tmp_path / "images/a.nii", VOLUME)
     save_nifti(tmp_path / "masks/a.nii", VOLUME % 2, np.diag([-1.0, 1, 1, 1]))

@@ -27,7 +27,7 @@ _ROLES = {
     "mask": re.compile(r"(?:masks?|labels?|annotations?|segs?|segmentations?|gt|targets?)(tr|ts)?"),
 }
 _ARRAY_ROLES = {"x": "image", "data": "image", "y": "mask"}
-_LAYOUT = "Put them under the same names in the folders images and masks."
+_LAYOUT = "Give a folder that holds the folders images and masks, with the same names in both."
 _TURNED = (
     "it and its mask have different EXIF orientations, and each is turned upright by its own. If "
     "the mask was drawn on the pixels as they are stored, remove the tag."
@@ -125,8 +125,10 @@ def _from_folder(root: Path) -> Iterator[tuple[Raster, Mask, str]]:
         name = Name.of(file.relative_to(root))
         if name.key in found[name.is_mask]:
             raise InputError(
-                f"{found[name.is_mask][name.key][0]} and {file} have the same name, but for its "
-                "case, suffix or separators, so masks cannot be matched. Keep or rename one."
+                f"{found[name.is_mask][name.key][0]} and {file} are both taken for "
+                f"{'masks' if name.is_mask else 'images'}, and have the same name but for case, "
+                "suffix, separators or words such as image and mask. Rename one, or if they are a "
+                "pair, put them in the folders images and masks."
             )
         found[name.is_mask][name.key] = file, name.split
     images, masks = found[False], found[True]
