@@ -8,6 +8,9 @@ import pytest
 import torch
 
 import equipact as eq
+from equipact.errors import InputError
+from equipact.train.configs.images import StarConfig
+from equipact.train.recipes.star import Star
 from tests.ssl.running import command, trained
 
 
@@ -44,3 +47,14 @@ def test_bands_train_embed_export_and_evaluate():
     assert command("evaluate run --no-untrained --save report.json") == 0
     scores = json.loads(Path("report.json").read_text())["encoders"]["run"]
     assert "turn_sin" in scores["equivariance"]["p_by_parameter"]
+
+
+def test_bands_learn_no_hue(tmp_path, caplog):
+    np.savez(data := tmp_path / "a.npz", images=np.random.default_rng(0).normal(size=(12, 5, 8, 8)))
+    config = StarConfig(data=data, strengths=(0.4, 0.4, 0.4, 0.1), width=2)
+    augment = Star(config, Star.prepare(config).metadata).build_model().learner.augment
+    drawn = dict(zip(augment.names, augment.sample(50, 8, 8).T, strict=True))
+    assert drawn["hue"].abs().max() == 0 < drawn["saturation"].std()
+    assert "Bands have no hue" in caplog.text
+    with pytest.raises(InputError, match="give four"):
+        StarConfig.from_layers({"data": data, "strengths": [0.4]})

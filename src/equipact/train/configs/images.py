@@ -236,3 +236,10 @@ class StarConfig(Config):
     weight_decay: NonNegativeFloat = 0.05
     warmup: Share = 0.05
     precision: Precision = "auto"
+
+    @field_validator("strengths")
+    @classmethod
+    def _four_strengths(cls, strengths: tuple[float, ...]) -> tuple[float, ...]:
+        if len(strengths) not in (0, 4):
+            raise ValueError("give four, for brightness, contrast, saturation and hue")
+        return strengths

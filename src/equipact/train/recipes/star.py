@@ -23,6 +23,7 @@ from equipact.ssl.model.losses import spread
 from equipact.train.configs.images import STAR_PAPER, StarConfig
 from equipact.train.metrics import Means
 from equipact.train.recipe import Batch, Data, Dataset, Metrics, Recipe
+from equipact.utils.notices import notify
 
 FEWEST_IMAGES = 8
 HELD_OUT_SHARE, MOST_HELD_OUT = 0.05, 1000
@@ -55,6 +56,8 @@ class Star(Recipe[StarConfig]):
             raise InputError(f"{config.data} holds volumes, and star takes images. Give slices.")
         if images.shape[0] == 1:
             images = images.resized(channels=3)
+        if images.shape[0] != 3 and any(config.strengths[3:]):
+            notify("Bands have no hue, so the last of --strengths is taken as 0.")
         side = max(8, min(images.shape[1:]))
         is_small = config.encoder.casefold().partition(":")[0] in ("small", "group")
         size = config.size or min(side, 32 if is_small else 224)
@@ -132,8 +135,9 @@ class Star(Recipe[StarConfig]):
         """Bands other than colours are told apart by their ratios, which stay unless asked."""
         config = self.config
         options = config.model_dump(include={"flip", "vertical_flip", "turn", "jitter", "blur"})
-        options |= {} if self._channels == 3 else {"strengths": (0.4, 0.4, 0, 0), "grey": 0}
         options |= {"strengths": config.strengths} if config.strengths else {}
+        if self._channels != 3:
+            options |= {"strengths": (*(config.strengths or (0.4, 0.4, 0))[:3], 0), "grey": 0}
         options |= {} if config.grey is None else {"grey": config.grey}
         return Augment(self.metadata["size"], area=(config.least_area, 1.0), **options)
 
