@@ -49,7 +49,7 @@ def test_volumes_get_the_cubes_group(tmp_path, caplog):
     assert "taken to be cubes" in caplog.text
 
 
-def test_a_flat_volume_is_kept_whole_by_giving_every_side(tmp_path, caplog):
+def test_a_flat_volume_is_kept_whole(tmp_path, caplog):
     values = np.zeros((12, 1, 6, 36, 36), np.float32)
     values[..., :6, :6] = 1
     np.savez(data := tmp_path / "set.npz", images=values, labels=np.arange(12) % 2)
@@ -57,13 +57,11 @@ def test_a_flat_volume_is_kept_whole_by_giving_every_side(tmp_path, caplog):
     def first(**settings):
         return Classify.prepare(ClassifyConfig(data=data, **settings)).train.batch([0])["image"]
 
-    whole = first(size=(3, 18, 18))
+    whole = first(size=18)
     assert whole.shape == (1, 1, 3, 18, 18)
     assert whole.mean() == pytest.approx(values.mean(), rel=0.05)
     assert "cropped" not in caplog.text
-    assert first().max() == 0
-    assert "--size D H W" in caplog.text
-    assert first(size=4).shape == (1, 1, 4, 4, 4)
+    assert first().shape == (1, 1, 5, 32, 32) and first().max() == 1
 
 
 @pytest.mark.parametrize("freeze", [False, True])

@@ -113,7 +113,7 @@ def read_folder(
         for note in channel_notes(own, shape[0], file):
             noted[note].append(file)
         if is_cropped(sides, shape[1:]):
-            noted[CROPPED[len(sides)]].append(file)
+            noted[CROPPED].append(file)
     for note, (first, *others) in noted.items():
         notify(f"{first}{f' and {len(others):,} more' if others else ''}: {note}")
     names = [Path(os.fsencode(file.relative_to(root)).decode(errors="replace")) for file in files]

@@ -22,12 +22,7 @@ SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 MAX_SIDE = 8192
-# By the number of spatial axes.
-CROPPED = {
-    2: "the ends of the longer side are cropped.",
-    3: "the ends of the longer sides are cropped, which with few slices is most of a volume. To "
-    "keep more, train with a --size D H W in its proportions.",
-}
+CROPPED = "the ends of the longer side are cropped."
 
 
 class Store(Protocol):
@@ -107,7 +102,7 @@ class ImageSet:
             raise InputError(f"An image's side must be from 1 to {MAX_SIDE} pixels, got {size}.")
         notes = channel_notes(self.shape[0], channels or self.shape[0], "Each image")
         if is_cropped(own, sides):
-            notes.append(CROPPED[len(sides)])
+            notes.append(CROPPED)
         for note in notes:
             notify(f"In images of {' x '.join(map(str, self.shape))}, {note}")
         return replace(self, shape=(channels or self.shape[0], *sides))

@@ -67,8 +67,8 @@ class ClassifierConfig(Config):
 class ClassifyConfig(ClassifierConfig, SplitConfig):
     """Classify images or volumes, invariantly to rotations and reflections."""
 
-    size: tuple[PositiveInt, ...] = ()
-    """One side, or all, to scale and crop to. By default up to 64; 32 in 3-D; 224 pretrained."""
+    size: PositiveInt | None = None
+    """Side to scale and crop to; a volume's longest. By default up to 64, 32 or, pretrained, 224."""
     dim: int | None = Field(None, ge=2, le=3)
     """3 reads TIFF stacks and arrays as volumes, not as bands. By default that of group."""
     spacing: tuple[PositiveFloat, ...] = ()
@@ -84,11 +84,6 @@ class ClassifyConfig(ClassifierConfig, SplitConfig):
     lr: PositiveFloat = 1e-2
     weight_decay: NonNegativeFloat = 0.05
     warmup: Share = 0.1
-
-    @field_validator("size", mode="before")
-    @classmethod
-    def _one_or_several(cls, value: Any) -> Any:
-        return () if value is None else value if isinstance(value, list | tuple) else [value]
 
     @model_validator(mode="after")
     def _fits_the_backbone(self) -> Self:

@@ -48,10 +48,13 @@ class Classify(Classifier[ClassifyConfig]):
         if config.backbone and dim == 3:
             raise InputError("A pretrained backbone takes images, not volumes. Leave it out.")
         largest = PRETRAINED_SIDE if config.backbone else LARGEST_DEFAULT_SIDE[dim]
-        if config.size:
-            images = images.resized(config.size[0] if len(config.size) == 1 else config.size)
-        elif max(images.shape[1:]) > largest:
-            images = images.resized(min(largest, *images.shape[1:]))
+        sides = images.shape[1:]
+        if dim == 3 and (config.size or max(sides) > largest):
+            # The central cube of a scan with few slices would be a sliver of it.
+            share = (config.size or largest) / max(sides)
+            images = images.resized(tuple(max(round(share * side), 1) for side in sides))
+        elif config.size or max(sides) > largest:
+            images = images.resized(config.size or min(largest, *sides))
         source = config.data or config.dataset
         train = labelled(images.split("train"), f"The training split of {source}")
         classes = [train.classes[label] for label in np.unique(train.labels)]
