@@ -68,7 +68,7 @@ class ClassifyConfig(ClassifierConfig, SplitConfig):
     """Classify images or volumes, invariantly to rotations and reflections."""
 
     size: PositiveInt | None = None
-    """Side to scale and crop to; a volume's longest. By default up to 64, 32 or, pretrained, 224."""
+    """Side to scale and crop to; a volume's longest. By default up to 64; 32; 224 pretrained."""
     dim: int | None = Field(None, ge=2, le=3)
     """3 reads TIFF stacks and arrays as volumes, not as bands. By default that of group."""
     spacing: tuple[PositiveFloat, ...] = ()
