@@ -167,6 +167,8 @@ def threads(arguments):
         for step in (forward, forces, training):
             name = f"convolution, {8 * cells**3:,} atoms, {step.__name__}"
             runs[name] = partial(step, sides["Equipact"], operands)
+        # A control: what a second thread gives when the only work is to read the weights.
+        runs[f"torch's sum of those {8 * cells**3:,} atoms' weights"] = operands[2].detach().sum
     _, pos, batch = graph_speed.molecules(arguments.qm9)
     egnn = graph_speed.egnn_sides(pos, eq.nn.full_graph(batch))["Equipact"]
     for step in (graph_speed.infer, graph_speed.train):
