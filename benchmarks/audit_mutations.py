@@ -43,7 +43,8 @@ class Subject:
 
     def _built(self, seed):
         torch.manual_seed(seed)
-        return self.family.build().eval()
+        # e2cnn caches its bases, and `to` would convert them for every later network.
+        return copy.deepcopy(self.family.build()).eval()
 
     def audit(self):
         return eq.audit(self.model, self.family.contract, self.converted, trials=options.trials)
