@@ -1,6 +1,6 @@
 """Plant faults in other libraries' networks, and count what the auditor finds.
 
-python benchmarks/audit_mutations.py [--settings float32 bfloat16 simulated] [--faults 3] [--seed 0]
+python benchmarks/audit_mutations.py [float32 | bfloat16 | simulated] [--faults 3] [--seed 0]
 """
 
 import argparse
@@ -134,7 +134,7 @@ def measure(setting):
 
 
 def simulated_arithmetic():
-    """The device stays registered for the rest of the process."""
+    """The device must be registered before the first backward pass, so it runs alone."""
     sys.path.append(str(Path(__file__).parents[1]))
     from tests.device import simulator
 
@@ -144,13 +144,12 @@ def simulated_arithmetic():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--settings", nargs="+", default=list(SETTINGS), choices=list(SETTINGS))
+    parser.add_argument("setting", nargs="?", default="float32", choices=list(SETTINGS))
     parser.add_argument("--faults", type=int, default=3, help="for each network and kind of place")
     parser.add_argument("--only", nargs="+", default=["slots", "backward"], help="slots: lines too")
     parser.add_argument("--trials", type=int, default=2)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    for setting in sorted(options.settings, key=list(SETTINGS).index):
-        with simulated_arithmetic() if setting == "simulated" else nullcontext():
-            measure(setting)
+    with simulated_arithmetic() if options.setting == "simulated" else nullcontext():
+        measure(options.setting)

@@ -127,6 +127,7 @@ class SegmentConfig(SplitConfig):
     steps: PositiveInt | None = 1000
     batch_size: PositiveInt = 8
     validations: PositiveInt | None = 4
+    optimizer: Optimizer = "soap"
     lr: PositiveFloat = 1e-2
     weight_decay: NonNegativeFloat = 0.05
     warmup: Share = 0.1
