@@ -230,6 +230,18 @@ def test_finetuning_with_the_same_references_keeps_the_offsets(run, tmp_path):
     np.testing.assert_allclose(repeated["offsets"], inherited["offsets"], rtol=0, atol=1e-6)
 
 
+def test_a_parent_that_is_far_off_sets_no_offsets(run, tmp_path, caplog):
+    frames = alloys(6, seed=3)
+    for atoms in frames:  # labels that the parent overshoots a hundredfold
+        atoms.calc.results["forces"] /= 100
+        atoms.calc.results["energy"] = -3.0 * len(atoms)
+    settings = {"steps": 1, "validations": 1, "audit": False, "progress": False}
+    train("forces", tmp_path, data=written(tmp_path / "a.xyz", frames), finetune=run, **settings)
+    assert "without --finetune" in caplog.text
+    offsets = open_run(tmp_path).metadata["normalisation"]["offsets"]
+    np.testing.assert_allclose(offsets, -3.0, atol=1e-6)
+
+
 def test_finetuning_mistakes_are_explained(run, tmp_path):
     data = written(tmp_path / "a.xyz", alloys(4))
     for out, settings, message in [

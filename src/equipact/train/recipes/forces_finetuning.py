@@ -14,9 +14,11 @@ from equipact.train.datasets import GraphSet
 from equipact.train.recipes.forces_model import ForceField
 from equipact.train.recipes.forces_priors import STRONGEST_BINDING, Extremes, fit_offsets
 from equipact.train.run import Run, open_run
+from equipact.utils.notices import notify
 
 ARCHITECTURE = ("model", "features", "layers", "cutoff", "radial", "max_order")
 _EMBEDDING = "embed_z.weight"
+_USELESS_ERROR = 2.0  # relative to the forces. Predicting none at all gives 1.
 _FRAMES_PREDICTED = 200
 _SAME_METHOD = 0.1  # eV for each atom. Two methods' total energies differ by much more.
 
@@ -122,8 +124,15 @@ class Parent:
         # A rare element needs its offset too.
         firsts = {z: n for n, graph in enumerate(train.graphs) for z in graph["z"].tolist()}
         frames = np.union1d(frames, list(firsts.values()))
-        missing = []
-        for graph in (train.graphs[n] for n in frames.tolist()):
-            found = model.eval()(graph["pos"], graph["z"], None, graph["cell"], graph["pbc"])
-            missing.append((graph["energy"] - found["energy"]).item())
-        return frames, np.array(missing)
+        graphs = [train.graphs[n] for n in frames.tolist()]
+        found = [model.eval()(g["pos"], g["z"], None, g["cell"], g["pbc"]) for g in graphs]
+        energies, forces = (torch.cat([g[key] for g in graphs]) for key in ("energy", "forces"))
+        error = (torch.cat([each["forces"] for each in found]) - forces).norm() / forces.norm()
+        if error > _USELESS_ERROR:
+            notify(
+                f"The forces of {self.run.folder} are wrong by {error:.3g} times their size on the "
+                "new frames, so it knows little of them. Compare with a run without --finetune."
+            )
+            # Offsets that cancelled its energies would make it keep those.
+            return frames, energies.numpy()
+        return frames, (energies - torch.cat([each["energy"] for each in found])).numpy()
