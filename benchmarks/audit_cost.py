@@ -15,6 +15,7 @@ import equipact as eq
 
 CLOUD = eq.Contract("E(3) * S(node)", "point[node]", ("scalar", "vector[node]"))
 clock = time.process_time if torch.get_num_threads() == 1 else time.perf_counter
+CALL_SECONDS = []  # outside the model, since an audit restores its attributes
 
 
 class Radial(nn.Module):
@@ -24,14 +25,14 @@ class Radial(nn.Module):
         super().__init__()
         hidden = [part for _ in range(depth) for part in (nn.Linear(width, width), nn.SiLU())]
         self.mlp = nn.Sequential(nn.Linear(1, width), *hidden, nn.Linear(width, 1))
-        self.broken, self.seconds = broken, []
+        self.broken = broken
 
     def forward(self, pos):
         start = clock()
         offsets = pos - pos.mean(0)
         strength = self.mlp(offsets.norm(dim=-1, keepdim=True))
         result = strength.sum(), strength * (offsets.relu() if self.broken else offsets)
-        self.seconds.append(clock() - start)
+        CALL_SECONDS.append(clock() - start)
         return result
 
 
@@ -48,13 +49,13 @@ def overhead():
         points = torch.randn(round(len(points) * 0.05 / once), 3)
     model.requires_grad_(True)
     eq.audit(Radial(8, 1), CLOUD, points)  # imports
-    model.seconds.clear()
+    CALL_SECONDS.clear()
     total, report = timed(lambda: eq.audit(model, CLOUD, points))
-    inside = sum(model.seconds)
+    inside = sum(CALL_SECONDS)
     row = [
-        f"{1e3 * statistics.median(model.seconds[:20]):.0f} ms",
+        f"{1e3 * statistics.median(CALL_SECONDS[:20]):.0f} ms",
         report.verdict,
-        len(model.seconds),
+        len(CALL_SECONDS),
     ]
     print_table(["one call", "verdict", "calls", "overhead"], [[*row, f"{total / inside - 1:.1%}"]])
 

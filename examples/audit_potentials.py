@@ -1,7 +1,7 @@
 """Run `potential-md` on trained potentials, and confirm each failure with ASE alone.
 
 pip install chgnet sevenn torchani==2.2.4 "setuptools<80"  # the wheels hold the weights
-equipact train forces --data silicon/train.xyz --out runs/silicon --steps 500
+equipact train forces --data silicon/train.xyz --out runs/silicon
 python examples/audit_potentials.py --run runs/silicon --out reports
 """
 

@@ -205,7 +205,7 @@ def test_demo(capsys):
         (
             "import torch, equipact as eq; eq.nn; "
             "eq.audit(torch.relu, 'point-cloud', torch.randn(4, 3))",
-            "ase torch_geometric matplotlib pydantic torch._dynamo",
+            "ase torch_geometric matplotlib pydantic torch._dynamo scipy.stats",
         ),
     ],
 )

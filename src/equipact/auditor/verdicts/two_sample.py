@@ -14,7 +14,7 @@ from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import linalg, special, stats
+from scipy import linalg, special
 
 Samples: TypeAlias = NDArray[np.float32]
 
@@ -183,9 +183,11 @@ def _likeliest(scores: Samples) -> Samples:
 
 def _least_p(batches: list[tuple[str, Samples]], tails: int, one_sided: bool = False) -> Outcome:
     """The rank sum has lighter tails than the normal law, which therefore bounds its p-value."""
+    from scipy.stats import rankdata  # slow to import, and only random models need it
+
     columns = [(aspect, _likeliest(scores)) for aspect, scores in batches]
     aspects = [aspect for aspect, scores in columns for _ in range(scores.shape[1])]
-    ranks = stats.rankdata(np.concatenate([scores for _, scores in columns], 1), axis=0)
+    ranks = rankdata(np.concatenate([scores for _, scores in columns], 1), axis=0)
     n = len(ranks) // 2
     z = (ranks[:n].sum(0) - n * (n + 0.5)) / (n * math.sqrt((2 * n + 1) / 12))
     z = z if one_sided else np.abs(z)
