@@ -1,5 +1,7 @@
 """Devices, precision and processes, through Lightning Fabric."""
 
+import atexit
+import gc
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, TypeVar
@@ -72,7 +74,16 @@ def launch(config: Config) -> "Fabric":
             f"--processes and --nodes ask for {processes * nodes} processes, but the job has "
             f"{fabric.world_size}. Under SLURM, give --ntasks-per-node={processes} and use srun."
         )
+    if fabric.world_size > 1:
+        atexit.register(_leave_process_group)
     return fabric
+
+
+def _leave_process_group() -> None:
+    """A Gloo thread that frees a tensor while Python shuts down aborts the process."""
+    if torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
+        gc.collect()  # The threads end with the last reference to their group.
 
 
 def is_leader() -> bool:
