@@ -76,6 +76,8 @@ class QM9Config(MoleculeConfig):
 
     data: Files
     """A folder of QM9's own files (doi:10.6084/m9.figshare.978904), or a packed npz of them."""
+    model: Literal["egnn", "schnet", "tfn", "many_body", "gnn"] = "many_body"
+    """The graph network."""
     target: Literal[
         "homo", "lumo", "gap", "mu", "alpha", "r2", "zpve", "U0", "U", "H", "G", "Cv"
     ] = "homo"
@@ -85,5 +87,5 @@ class QM9Config(MoleculeConfig):
     validation_share: Share = VALIDATED / MOLECULES
     test_share: Share = TESTED / MOLECULES
     cutoff: NonNegativeFloat = 4.0
-    steps: PositiveInt | None = 14_000
+    steps: PositiveInt | None = 12_000
     validations: PositiveInt | None = 10
