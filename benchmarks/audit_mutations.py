@@ -120,7 +120,7 @@ def measure(setting):
         (FAMILIES, {"slots": in_slots, "lines": in_lines}),
         (POTENTIALS, {"backward": in_slots}),
     ):
-        for name, family in families.items() if places.keys() & options.only else ():
+        for name, family in families.items():
             subject = Subject(family, setting, rng.randrange(10**6))
             unchanged[verdict := subject.audit().verdict] += 1
             print(f"{name}, {setting}, unchanged: {verdict}")
@@ -146,7 +146,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("setting", nargs="?", default="float32", choices=list(SETTINGS))
     parser.add_argument("--faults", type=int, default=3, help="for each network and kind of place")
-    parser.add_argument("--only", nargs="+", default=["slots", "backward"], help="slots: lines too")
     parser.add_argument("--trials", type=int, default=2)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
